@@ -143,10 +143,13 @@ class Handle:
     async def why(self) -> list[Step]:
         """Follow what the step is waiting on, down to the step that is really holding it up."""
         chain = [await self.get()]
-        while (reason := chain[-1].waiting_on) and reason.reason in ("children", "session") and reason.step_ids:
+        while (reason := chain[-1].waiting_on) and reason.reason in ("children", "session", "concurrency"):
+            seen = {step.id for step in chain}  # Steps that hold slots can wait for each other.
             below = await asyncio.gather(
-                *(Handle(self._channel, each, self._authority).get() for each in reason.step_ids)
+                *(Handle(self._channel, each, self._authority).get() for each in reason.step_ids if each not in seen)
             )
+            if not below:
+                break
             # A step that is getting on with its work explains less than one that is not.
             chain.append(min(below, key=lambda step: (step.is_finished, step.status == "running")))
         return chain

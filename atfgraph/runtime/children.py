@@ -1,7 +1,7 @@
 """Call other targets from a handler, as children of its step."""
 
 import asyncio
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -14,8 +14,12 @@ from atfgraph.runtime.journal import SKIPPABLE
 from atfgraph.runtime.refusals import recall_refusal, record_refusal
 from atfgraph.wire import operations as ops
 from atfgraph.wire import payload
+from atfgraph.wire.operations import Operation
 from atfgraph.wire.steps import ENDED_ABOVE, GetStep, Step
+from atfgraph.wire.waits import BeginWait
 from atfgraph.wire.workers import SubmitChild
+
+Q = TypeVar("Q", SubmitChild, BeginWait)
 
 
 def child_request(
@@ -63,10 +67,15 @@ async def submit_child(execution: Execution, request: SubmitChild) -> "ChildHand
 
 def _send(execution: Execution, request: SubmitChild) -> asyncio.Future[Step]:
     if (refusal := recall_refusal(execution, request.key)) is None:
-        return execution.write(ops.SUBMIT_CHILD, request)
+        return ask_for_child(execution, ops.SUBMIT_CHILD, request)
     refused: asyncio.Future[Step] = execution.loop.create_future()
     refused.set_exception(refusal)
     return refused
+
+
+def ask_for_child(execution: Execution, operation: Operation[Q, Step], request: Q) -> asyncio.Future[Step]:
+    known = None if execution.is_over or not execution.expectations else execution.expectations.recall(request.key)
+    return known or execution.write(operation, request)
 
 
 async def outcome(

@@ -1,4 +1,4 @@
-"""Hold a woken handler to the calls that it made before it was parked."""
+"""Hold a woken handler to the calls that it made before it was parked, and answer those that have completed."""
 
 import asyncio
 from collections import defaultdict
@@ -12,7 +12,7 @@ from atfgraph.runtime.idleness import is_idle, live_tasks
 from atfgraph.transport.channel import all_items
 from atfgraph.wire import operations as ops
 from atfgraph.wire.ids import derived_id
-from atfgraph.wire.steps import ListEvents
+from atfgraph.wire.steps import ListEvents, Step
 from atfgraph.wire.waits import Child, ListChildren
 from atfgraph.wording import first_line
 
@@ -32,8 +32,10 @@ class Expectations:
         self._execution = execution
         self._unmade: defaultdict[str, dict[str, Child | str]] = defaultdict(dict)  # By target; a prompt for the model.
         self._held: set[object] = set()
+        self._outcomes = {child.idempotency_key: child.outcome for child in children if child.outcome}
         for child in children:
-            self._unmade[child.target][child.idempotency_key] = child
+            if child.expected:
+                self._unmade[child.target][child.idempotency_key] = child
         for record in execution.journal.model_calls:
             self._unmade[MODEL][self._name(record.key)] = msgspec.json.decode(record.value, type=_Prompted).prompt
 
@@ -44,6 +46,14 @@ class Expectations:
 
     def _name(self, key: str) -> str:
         return derived_id(self._execution.task.idempotency_key, key)
+
+    def recall(self, key: str) -> asyncio.Future[Step] | None:
+        """Stand in for the server's reply, which would come no sooner than the next turn of the loop."""
+        if not self._outcomes or (outcome := self._outcomes.pop(self._name(key), None)) is None:
+            return None
+        reply: asyncio.Future[Step] = self._execution.loop.create_future()
+        self._execution.loop.call_soon(lambda: None if reply.done() else reply.set_result(outcome))
+        return reply
 
     def waive(self, calls: Iterable[tuple[str, str]]) -> None:
         """These targets and keys are accounted for."""

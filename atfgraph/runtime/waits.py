@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from atfgraph.errors import AtfgraphError
 from atfgraph.handle import HOLD_SECONDS
-from atfgraph.runtime.children import outcome
+from atfgraph.runtime.children import ask_for_child, outcome
 from atfgraph.runtime.execution import Execution
 from atfgraph.runtime.journal import SKIPPABLE
 from atfgraph.wire import operations as ops
@@ -56,7 +56,7 @@ async def wait(
     try:
         if begun:
             await begun(await execution.write(ops.BEGIN_WAIT, replace(request, wait=0)))
-        return await outcome(execution, request.key, request.key, execution.write(ops.BEGIN_WAIT, request))
+        return await outcome(execution, request.key, request.key, ask_for_child(execution, ops.BEGIN_WAIT, request))
     except asyncio.CancelledError:
         execution.give_up(request.key, lambda: _abandon(execution, request))
         raise

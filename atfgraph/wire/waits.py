@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from atfgraph.wire import payload
 from atfgraph.wire.fields import Id, Position, Prose, Reply, Request, Seconds, Text, Wait, json_field
-from atfgraph.wire.steps import StepRequest
+from atfgraph.wire.steps import Step, StepRequest
 from atfgraph.wire.workers import LeaseRequest
 
 WaitKind = Literal["sleep", "signal", "approval"]
@@ -57,13 +57,15 @@ class ListChildren(LeaseRequest):
 
 
 class Child(Reply):
-    """A call that a woken handler made before, and so must make again."""
+    """A call that a woken handler made before."""
 
     id: str
     target: str
     idempotency_key: str
     wait_key: str | None = None
     prompt: str | None = None  # Of an approval, or the name of a signal.
+    expected: bool = True  # The handler must make it again.
+    outcome: Step | None = None  # If it has completed with a small result, which saves asking for it.
 
 
 class Children(Reply):

@@ -22,6 +22,7 @@ class Change(Job):
     step_id: str  # Changes to one step apply in the order of their arrival.
     root_id: str
     subject: str | None = None  # Lets many of this kind, for one step, share a commit if their subjects differ.
+    follows = False  # It shares a commit with an earlier change to its step.
     body: msgspec.Raw | bytes | None = None  # The payload, or once a large one is stored, the reference to it.
 
     def __init__(self, service: "Service") -> None:

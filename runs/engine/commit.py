@@ -109,15 +109,15 @@ class Engine(Batcher):
         for _ in range(min(len(self._queue), BATCH_JOBS)):
             job = self._queue.popleft()
             if isinstance(job, Change):
-                rank = _rank(job)
-                if reached.get(job.step_id, -1) > rank or job.subject in subjects:
+                rank, before = _rank(job), reached.get(job.step_id, -1)
+                if before > rank or (before == rank and job.subject is None) or job.subject in subjects:
                     reached[job.step_id] = math.inf
                     later.append(job)
                     continue
                 if job.subject is None:
                     reached[job.step_id] = rank + 0.5
                 else:
-                    reached[job.step_id] = rank
+                    reached[job.step_id], job.follows = rank, job.follows or before == rank
                     subjects.add(job.subject)
             jobs.append(job)
         self._queue.extendleft(reversed(later))

@@ -64,8 +64,7 @@ class NewStep(Change):
 
     def hold(self, reason: str, seconds: float | None) -> None:
         """Keep it in the queue for a time, or with None until something ends it."""
-        if seconds is None or seconds >= self.extras.get("delay", 0):
-            self.extras |= {"hold": reason} if seconds is None else {"hold": reason, "delay": seconds}
+        self.extras |= {"hold": reason} if seconds is None else {"hold": reason, "delay": seconds}
 
     def prepare(self) -> Sequence[Sequel]:
         extras, sequels = self.extras, []
@@ -75,7 +74,7 @@ class NewStep(Change):
             self.extras_json = msgspec.json.encode(extras).decode()
         if self.budget:
             sequels.append(Sequel(self.service, "open_budget", step_id=self.id, **msgspec.structs.asdict(self.budget)))
-        is_held = self.is_paused or "hold" in extras or "slot" in extras
+        is_held = self.is_paused or "hold" in extras or "slot" in extras or "follows" in extras
         self.seat = seat = self.service.dispatcher.place(self.lane, self.target, is_held=is_held)
         self.worker_id = seat.worker.id if seat else None
         return sequels
@@ -83,10 +82,15 @@ class NewStep(Change):
     def created(self, row: Any) -> None:
         service, news = self.service, self.service.engine.news
         news.steps += self.id, self.root_id
+        if self.seat and row.lease is None:  # It has to wait for its turn, so another step can have that permit.
+            self.seat = None
+            news.lanes.add(self.lane)
         if self.seat:
             service.dispatcher.hand(self.seat, self._as_grant(row.lease, self.seat), self.input)
         elif "delay" in self.extras:
             service.alarm.ring_within(self.extras["delay"])
+        elif "rated_caller" in self.extras:
+            service.rates.wake()
         elif "slot" in self.extras:
             news.slots.add(self.extras["slot"])
         else:
@@ -180,11 +184,11 @@ class NewRoot(NewStep):
                 self.extras["rejects"] = True
 
     def prepare(self) -> Sequence[Sequel]:
-        if self.session_id is None and "retry_of" not in self.extras:
+        if not self.follows and "retry_of" not in self.extras:
             return super().prepare()
         sequels = []
-        if self.session_id is not None:
-            self.extras["hold"] = "session"
+        if self.follows and self.session_id is not None:  # The turn before it may prove to be a repeated request.
+            self.extras["follows"] = True
             sequels.append(Sequel(self.service, "advance_sessions", step_id=self.id))
         if retry_of := self.extras.get("retry_of"):
             sequels.append(Sequel(self.service, "copy_run_memory", step_id=self.id, retry_of=retry_of))
@@ -251,6 +255,11 @@ class NewChild(Fenced, NewStep):
         if request.delay:
             self.hold("delay", request.delay)
 
+    def hold_for_rate(self) -> None:
+        """It waits its turn, after any delay, since to refuse it would fail a parent that has already done work."""
+        self.extras["rated_caller"] = self.caller
+        self.extras.setdefault("hold", "rate")
+
     def applied(self, row: Any) -> None:
         if row.verdict == "created":
             self.created(row)
@@ -264,8 +273,9 @@ class NewChild(Fenced, NewStep):
             )
 
     async def existing_id(self) -> str | None:
-        rows = await self.service.reader.run("read_child", step_id=self.step_id, key=self.key)
-        return rows[0].id if rows else None
+        (row,) = await self.service.reader.run("read_child", step_id=self.step_id, key=self.key)
+        child_id: str | None = row.id
+        return child_id
 
     async def consult_priors(self) -> bool:
         """In a retry, find this call in the earlier runs. Returns whether it takes the result that it had there."""

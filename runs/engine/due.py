@@ -24,10 +24,9 @@ async def review_due(service: "Service") -> float | None:
     """Return the seconds until the next entry of the queue is due."""
     while True:
         (row,) = await service.engine.run("review_due", limit=_BATCH, gap_seconds=GAP_SECONDS)
-        news = News()
-        for lane, slot in row.ready:
-            news.ready(lane, slot)
-        service.spread(news)
+        service.spread(News.of_ready(row.ready))
+        if row.has_rated:
+            service.rates.wake()
         elapsed = await service.reader.run("read_answers", step_ids=row.elapsed) if row.elapsed else []
         endings = [await _ending_of(service, each) for each in elapsed]
         for step_id, lane, target, patience in row.abandoned:

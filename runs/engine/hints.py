@@ -23,6 +23,13 @@ class News(msgspec.Struct):
     workers: set[str] = set()  # Have lost a lease.
     slots: set[str] = set()  # Groups under a concurrency limit that may have room, or a new step that needs some.
 
+    @classmethod
+    def of_ready(cls, lanes_and_slots: list[tuple[str, str | None]]) -> "News":
+        news = cls()
+        for lane, slot in lanes_and_slots:
+            news.ready(lane, slot)
+        return news
+
     def ready(self, lane: str, slot: str | None) -> None:
         """Nothing holds a step any longer, but perhaps its concurrency limit."""
         if slot:

@@ -77,4 +77,6 @@ class Pulse:
         if service.registry.live_ids != set(row.live_workers):
             await in_thread(service.registry.set_live, row.live_workers)
             service.console_changed.set()
+        if row.has_rated:
+            service.rates.wake()
         service.waker.wake(row.lanes)

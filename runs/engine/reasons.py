@@ -10,7 +10,6 @@ from nodes.registry import Registry
 _TIMED_HOLDS = {
     "backoff": "In backoff before its next attempt.",
     "delay": "Submitted with a delay, which has not passed.",
-    "rate": "Waiting its turn under a rate policy.",
     "reused": "Taking the result that it had in an earlier run.",
 }
 
@@ -20,6 +19,9 @@ def reason_for(row: Any, registry: Registry) -> WaitingOn:
     if row.hold == "session":
         message = f'Waiting for its turn in the session "{row.session_id}".'
         return WaitingOn("session", message, row.held_by, advice="Let the turn ahead of it end, or cancel that.")
+    if row.hold == "rate":
+        advice = f"To see which: atfg policy check --caller {row.caller} --target {row.target}"
+        return WaitingOn("rate", "Waiting its turn under a rate policy.", advice=advice)
     if row.hold in _TIMED_HOLDS:
         return WaitingOn(row.hold, _TIMED_HOLDS[row.hold], until=row.due_at)
     if row.hold is None and row.worker_id is None:
@@ -50,7 +52,8 @@ def _in_queue(row: Any, registry: Registry) -> WaitingOn:
         return WaitingOn("no_worker", f"No worker is serving {target} at version {version}.", advice=advice)
     if row.needs_slot:
         message = f"Held by the concurrency limit of {row.slot_limit} on {target}."
-        return WaitingOn("concurrency", message, advice=f"Let one of the running steps of {target} end, or cancel it.")
+        advice = f"Let one of the running steps of {target} end, or cancel it."
+        return WaitingOn("concurrency", message, row.held_by or [], advice=advice)
     message = f"All workers that serve {target} {version} are busy."
     return WaitingOn("workers_busy", message, advice="Add a worker, or raise --capacity.")
 

@@ -23,6 +23,7 @@ from runs.engine.grants import Grants
 from runs.engine.hints import Hints, News
 from runs.engine.payloads import Payloads
 from runs.engine.pulse import Pulse
+from runs.engine.rates import Rates
 from runs.engine.reading import Steps
 from runs.engine.waker import Waker
 from runs.engine.watch import Watch
@@ -51,6 +52,7 @@ class Service:
         self.engine = Engine(self)
         self.closings = Closings(self)
         self.alarm = Alarm(self)
+        self.rates = Rates(self)
         self.waker = Waker(self)
         self.hints = Hints(self)
         self.pulse = Pulse(
@@ -139,8 +141,10 @@ async def serving() -> Service:
     service = _services.get(loop := asyncio.get_running_loop())
     if service is None:
         service = _services[loop] = Service(is_serving=True)
-        for work in (service.pulse.keep_beating, service.hints.listen, service.watch.keep_rechecking):
-            service.keep_running(work())
+        service.keep_running(service.pulse.keep_beating())
+        service.keep_running(service.hints.listen())
+        service.keep_running(service.watch.keep_rechecking())
+        service.keep_running(service.rates.keep_releasing())
     if not service.is_ready:
         await service.pulse.beat()
         service.is_ready = True

@@ -51,13 +51,13 @@ def _scalar(value: Any) -> bytes | None:
 _BINARY: dict[str, Callable[[Any], bytes]] = {"bytea[]": _bytea_array, "text[]": _text_array, "bytea": bytes}
 
 
-def _read(name: str) -> str:
-    return re.sub(r"^ *\\ir (\S+)$", lambda line: _read(line[1]), (_FOLDER / name).read_text(), flags=re.MULTILINE)
+def read_sql(path: Path) -> str:
+    return re.sub(r"^ *\\ir (\S+)$", lambda line: read_sql(_FOLDER / line[1]), path.read_text(), flags=re.MULTILINE)
 
 
 class Statement:
     def __init__(self, name: str) -> None:
-        text = _read(f"{name}.sql")
+        text = read_sql(_FOLDER / f"{name}.sql")
         types = dict(_PARAMETER.findall(text))
         self.name = name.encode()
         self.names = sorted(types, key=lambda each: (each != "n", not types[each].endswith("[]")))

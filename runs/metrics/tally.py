@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 from django.db import connection, transaction
 
+from runs.engine.statement import read_sql
 from runs.metrics.catalogue import COUNTERS, DURATION_BOUNDS, GAUGES
 from runs.models import Tally
 
@@ -18,7 +19,7 @@ OTHER = "(other)"
 _LAPSE_SECONDS, _CATCH_UP_STEPS = 900, 50_000
 _IDLE_SECONDS = 7 * 86_400
 _ALWAYS_SHOWN = ("live_workers", "queue_depth", "oldest_queued_age_seconds", "retries", "lost_leases")
-_STATEMENT = Path(__file__).with_name("tally.sql").read_text()
+_STATEMENT = read_sql(Path(__file__).with_name("tally.sql"))
 
 
 class _State(msgspec.Struct):

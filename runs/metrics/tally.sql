@@ -3,8 +3,10 @@
 -- step is a root, or is in a run that is new or was unfinished. So this never reads the rest of history.
 -- A row that is not `settled` is about what is still unfinished, and the next tally will see it again.
 WITH unfinished AS MATERIALIZED (
-    SELECT step_id, root_id, coalesce(hold, CASE WHEN is_behind THEN 'concurrency' ELSE 'ready' END) AS place
-    FROM runs_queueentry
+    SELECT step_id, root_id, coalesce(hold, CASE WHEN
+        \ir parts/lacks_slot.sql
+    THEN 'concurrency' ELSE 'ready' END) AS place
+    FROM runs_queueentry AS entry
     UNION ALL
     SELECT step_id, root_id, 'leased' FROM runs_lease
 ), new_roots AS MATERIALIZED (

@@ -77,6 +77,13 @@ class Migration(migrations.Migration):
             fields=[
                 ("key", models.UUIDField(primary_key=True, serialize=False)),
                 ("paid_off_at", models.DateTimeField()),
+                ("last_was_root", models.BooleanField(help_text="Whether a root or children took from it last.")),
+                (
+                    "wanted_until",
+                    models.DateTimeField(
+                        help_text="The other side was refused, and may come back until then.", null=True
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
@@ -156,6 +163,10 @@ class Migration(migrations.Migration):
                 ("priority", models.IntegerField()),
                 ("depth", models.IntegerField()),
                 ("hold", models.TextField(null=True)),
+                (
+                    "rated_caller",
+                    models.TextField(db_collation="C", help_text="Whose rate policies it has yet to pass.", null=True),
+                ),
                 ("slot", models.UUIDField(null=True)),
                 ("slot_limit", models.IntegerField(null=True)),
                 (
@@ -196,22 +207,14 @@ class Migration(migrations.Migration):
                         fields=["lender", "-depth", "position"],
                         name="queue_borrowers",
                     ),
+                    models.Index(
+                        condition=models.Q(("hold", "rate")),
+                        fields=["rated_caller", "target", "owner", "-priority", "position"],
+                        name="queue_rates",
+                    ),
                     models.Index(condition=models.Q(("hold", "approval")), fields=["position"], name="queue_approvals"),
                     models.Index(condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="queue_due"),
                 ],
-            },
-        ),
-        migrations.CreateModel(
-            name="RateBooking",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("bucket", models.UUIDField()),
-                ("step_id", models.UUIDField()),
-                ("booked_at", models.DateTimeField()),
-                ("paid_off_at", models.DateTimeField()),
-            ],
-            options={
-                "indexes": [models.Index(fields=["bucket", "paid_off_at"], name="booking_order")],
             },
         ),
         migrations.CreateModel(

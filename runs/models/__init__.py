@@ -3,7 +3,7 @@
 from runs.models.listed_attempt import ListedAttempt
 from runs.models.live import Closing, Lease, Pulse, QueueEntry, Server, Tally, Turn
 from runs.models.log import Attempt, Blob, Event, GuardrailFailure, ModelCall, Record
-from runs.models.shared import Budget, Memory, RateBooking, RateBucket
+from runs.models.shared import Budget, Memory, RateBucket
 from runs.models.step import Step
 from runs.models.waits import Signal, Wait
 
@@ -20,7 +20,6 @@ __all__ = [
     "ModelCall",
     "Pulse",
     "QueueEntry",
-    "RateBooking",
     "RateBucket",
     "Record",
     "Server",

@@ -15,6 +15,7 @@ class QueueEntry(models.Model):
     priority = models.IntegerField()
     depth = models.IntegerField()
     hold = models.TextField(null=True)
+    rated_caller = models.TextField(db_collation="C", null=True, help_text="Whose rate policies it has yet to pass.")
     slot = models.UUIDField(null=True)
     slot_limit = models.IntegerField(null=True)
     is_behind = models.BooleanField(help_text="Others go first under its concurrency limit, so claims pass it by.")
@@ -40,6 +41,11 @@ class QueueEntry(models.Model):
                 fields=["lender", "-depth", "position"],
                 condition=models.Q(hold=None, lender__isnull=False),
                 name="queue_borrowers",
+            ),
+            models.Index(
+                fields=["rated_caller", "target", "owner", "-priority", "position"],
+                condition=models.Q(hold="rate"),
+                name="queue_rates",
             ),
             models.Index(fields=["position"], condition=models.Q(hold="approval"), name="queue_approvals"),
             models.Index(fields=["due_at"], condition=models.Q(due_at__isnull=False), name="queue_due"),

@@ -38,26 +38,15 @@ class Budget(models.Model):
         return str(self.step_id)
 
 
-class RateBooking(models.Model):
-    """A child's turn under a rate policy, which had not come when it was called. A cancel gives the turn back."""
-
-    bucket = models.UUIDField()
-    step_id = models.UUIDField()
-    booked_at = models.DateTimeField()
-    paid_off_at = models.DateTimeField()
-
-    class Meta:
-        indexes = [models.Index(fields=["bucket", "paid_off_at"], name="booking_order")]
-
-    def __str__(self) -> str:
-        return str(self.step_id)
-
-
 class RateBucket(models.Model):
     """One allowance under a rate policy, as the time by which all that it has admitted is paid off."""
 
     key = models.UUIDField(primary_key=True)
     paid_off_at = models.DateTimeField()
+    last_was_root = models.BooleanField(help_text="Whether a root or children took from it last.")
+    wanted_until = models.DateTimeField(
+        null=True, help_text="The other side was refused, and may come back until then."
+    )
 
     def __str__(self) -> str:
         return str(self.key)

@@ -5,12 +5,12 @@ from collections.abc import Awaitable
 
 import msgspec
 
-from atfgraph.errors import AccessDenied, APIError, InvalidPayload
+from atfgraph.errors import AccessDenied, InvalidPayload
 from atfgraph.wire import payload
 from atfgraph.wire.policies import Verdict
 from atfgraph.wire.steps import Step
 from nodes.registry import Route
-from policies.rulebook import Allowance, Standing
+from policies.rulebook import Standing
 from runs.engine.creating import NewChild, NewStep
 from runs.engine.payloads import INLINE_BYTES
 from runs.engine.service import Service
@@ -45,7 +45,10 @@ async def _admit_with_care(step: NewStep, version: str | None) -> Step:
             if isinstance(step, NewChild) and step.grant.lineage.budgets:
                 await service.engine.apply(Spend(service, step.grant, step.key, step.target, is_model_call=False))
             if allowances := service.rules.standing(step.caller, step.target).allowances:
-                await _take_rate(step, allowances)
+                if isinstance(step, NewChild):
+                    step.hold_for_rate()
+                else:
+                    await service.rates.admit_root(step.caller, step.target, allowances)
         service.engine.apply(step)
     answer: Step = await step.future
     return answer
@@ -77,25 +80,3 @@ async def require(service: Service, caller: str, target: str, verdict: Verdict) 
             "audit_refusals", actor=caller, subject=target, detail=verdict.reason.replace("\0", "")
         )
         raise AccessDenied(verdict.reason)
-
-
-async def _take_rate(step: NewStep, allowances: list[Allowance]) -> None:
-    """A child waits its turn, since to refuse it would fail a parent that has already done work."""
-    may_wait = step.parent_id is not None
-    (row,) = await step.service.engine.run(
-        "take_rate",
-        buckets=[each.bucket for each in allowances],
-        intervals=[each.interval_seconds for each in allowances],
-        bursts=[each.burst_seconds for each in allowances],
-        step_id=step.id,
-        may_wait=may_wait,
-    )
-    if row.delay > 0 and may_wait:
-        step.hold("rate", row.delay + step.extras.get("delay", 0))
-    elif row.delay > 0:
-        raise APIError(
-            f'{step.caller} is over the rate policy "{allowances[row.place - 1].name}" on {step.target}.',
-            code="rate_limited",
-            status=429,
-            retry_after=row.delay,
-        )

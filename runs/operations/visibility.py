@@ -75,9 +75,11 @@ class Sight:
         if self._peer.principal.sees_all_runs:
             return step
         is_open = self.is_open(step)
-        if is_open and step.error is None and not isinstance(step, PathStep):
+        if is_open and step.error is None and step.waiting_on is None and not isinstance(step, PathStep):
             return step
         step = replace(step)
+        if step.waiting_on and step.waiting_on.reason == "concurrency":  # The slots may be held by others' steps.
+            step.waiting_on = replace(step.waiting_on, step_ids=[])
         if step.error:
             step.error = self.error(step.error) if is_open else StepError(step.error.code)
         if isinstance(step, PathStep):

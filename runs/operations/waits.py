@@ -1,10 +1,14 @@
 """Begin and abandon durable waits, park their handlers, and send them signals."""
 
 from collections.abc import Awaitable
+from typing import Any
+
+import msgspec
 
 from atfgraph.errors import AccessDenied, APIError
 from atfgraph.wire.fields import Done
 from atfgraph.wire.ids import derived_id
+from atfgraph.wire.payload import FRAME_BYTES
 from atfgraph.wire.steps import Step
 from atfgraph.wire.waits import (
     AbandonWait,
@@ -19,6 +23,8 @@ from atfgraph.wire.waits import (
 )
 from runs.engine.change import Sequel
 from runs.engine.grants import Grant
+from runs.engine.payloads import is_reference
+from runs.engine.reading import SUMMARY_COLUMNS
 from runs.engine.waiting import Abandon, NewWait, Park, SendSignal, parking_standstills
 from runs.operations.leases import under_lease
 from runs.operations.peer import Peer
@@ -76,8 +82,16 @@ async def list_children(peer: Peer, grant: Grant, request: ListChildren) -> Chil
         generation=grant.generation,
         cursor=request.cursor,
         limit=_CHILDREN_A_PAGE,
+        most_bytes=FRAME_BYTES,
     )
-    return Children([Child(*row[1:]) for row in rows], rows[-1].number if len(rows) == _CHILDREN_A_PAGE else None)
+    return Children(list(map(_child, rows)), rows[-1].number if len(rows) == _CHILDREN_A_PAGE else None)
+
+
+def _child(row: Any) -> Child:
+    child = Child(row.id, row.target, row.key, row.wait_key, row.prompt, row.expected)
+    if row.body is not None and not is_reference(row.body):
+        child.outcome = Step(*row[:SUMMARY_COLUMNS], result_json=msgspec.Raw(row.body))  # type: ignore[misc]
+    return child
 
 
 async def signal(peer: Peer, request: Signal) -> Done:

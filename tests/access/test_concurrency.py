@@ -173,3 +173,25 @@ async def test_timeouts_end_a_ring_of_limited_steps(app, serve, client):
     outcomes = await asyncio.gather(*(each.result() for each in handles), return_exceptions=True)
 
     assert {each.code for each in outcomes if each} == {"handler_timeout"}
+
+
+async def test_why_follows_a_limit_to_its_holder_for_those_who_see_all_runs(app, serve, client, client_for):
+    both = asyncio.Barrier(2)
+
+    async def cross(other: str | None = None):
+        if other:
+            await both.wait()
+            await app.traverse(other)
+
+    for name in "xy":
+        app.traversal(name=name, concurrency=1)(cross)
+    await serve(app)
+    x, y = [await client.submit(f"{app.name}.{name}", {"other": other}) for name, other in ("xy", "yx")]
+    below_x, below_y = [(await until_steps(each, 2))[1].id for each in (x, y)]
+    stranger = await (await client_for("caller")).submit(f"{app.name}.x")
+
+    assert [step.id for step in await x.why()] == [x.id, below_x, y.id, below_y]
+    assert [(step.waiting_on.reason, step.waiting_on.step_ids) for step in await stranger.why()] == [
+        ("concurrency", [])
+    ]
+    await asyncio.gather(x.cancel(), y.cancel())

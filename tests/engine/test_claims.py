@@ -180,3 +180,25 @@ async def test_a_closing_that_its_server_left_unfinished_fences_the_run_until_th
 
 async def _holds_nothing_of(worker, task):
     return task.lease_token not in (await worker.renew()).held
+
+
+async def test_turns_that_arrive_together_see_each_other(manual, client, label):
+    worker = await manual()
+
+    def turn(session, **options):
+        return client.submit(worker.target, session_id=label + session, **options)
+
+    done = await turn("a", idempotency_key=label)
+    await worker.complete(await worker.claim())
+    _, after_repeat, first, rejected, second = await asyncio.gather(
+        turn("a", idempotency_key=label),
+        turn("a"),
+        turn("b"),
+        turn("b", if_busy="reject"),
+        turn("b"),
+        return_exceptions=True,
+    )
+
+    assert ((await done.get()).status, rejected.code) == ("completed", "session_busy")
+    assert {task.step_id for task in await worker.claim_all(8)} == {after_repeat.id, first.id}
+    assert (await second.get()).waiting_on.step_ids == [first.id]

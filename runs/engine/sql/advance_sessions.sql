@@ -1,4 +1,4 @@
--- advance_sessions.sql: lets the first turn run, in the sessions of roots that this commit has made or ended.
+-- advance_sessions.sql: lets the first turn run, in the sessions of roots that this commit has ended or queued.
 -- Returns the lanes that gained work.
 WITH asked AS (
     SELECT step_id FROM unnest(%(n)s::int[], %(step_id)s::uuid[]) AS asked (n, step_id)

@@ -3,9 +3,7 @@
 WITH servers AS (
     DELETE FROM runs_server WHERE beat_at < atf_now() - interval '1 day'
 ), buckets AS (
-    DELETE FROM runs_ratebucket WHERE paid_off_at < atf_now()
-), bookings AS (
-    DELETE FROM runs_ratebooking WHERE paid_off_at < atf_now()
+    DELETE FROM runs_ratebucket WHERE paid_off_at < atf_now() - interval '1 minute'
 )
 DELETE FROM nodes_worker AS worker
 WHERE expires_at < atf_now() - interval '1 day'

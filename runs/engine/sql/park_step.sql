@@ -1,17 +1,16 @@
 -- park_step.sql: running | waiting → waiting with no lease, if every child in `keys` is at one of these `standstills`.
 -- Checked here, under the lock: had one of them just ended, nothing would ever wake the step.
 WITH asked AS (
-    SELECT %(step_id)s::uuid AS step_id, %(token)s::uuid AS token
+    SELECT %(step_id)s::uuid AS step_id, %(token)s::uuid AS token, %(keys)s::uuid[] AS keys
 ), held AS MATERIALIZED (
     SELECT step_id, (
         SELECT bool_and(coalesce(
             \ir parts/standstill.sql
             = ANY (%(standstills)s::text[]), false
         ))
-        FROM (
-            SELECT (SELECT id FROM runs_step WHERE parent_id = asked.step_id AND key = awaited.key AND NOT superseded) AS id
-            FROM unnest(%(keys)s::uuid[]) AS awaited (key) OFFSET 0
-        ) AS child
+        FROM
+            \ir parts/awaited_children.sql
+            AS child
     ) AS parks
     FROM asked WHERE
         \ir parts/lease_is_held.sql

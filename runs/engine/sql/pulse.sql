@@ -20,6 +20,7 @@ SELECT
     ARRAY(SELECT DISTINCT lane FROM queued WHERE NOT target
         \ir parts/is_paused.sql
     ) AS lanes,
+    (SELECT min(rated_caller) IS NOT NULL FROM runs_queueentry WHERE hold = 'rate') AS has_rated,
     ARRAY(SELECT id::text FROM nodes_worker WHERE expires_at > atf_now()) AS live_workers,
     (SELECT coalesce(json_object_agg(topic, number), '{}') FROM policies_revision) AS revisions,
     (SELECT extract(epoch FROM min(due_at) - atf_now())::float8 FROM runs_queueentry) AS due_in;

@@ -1,2 +1,5 @@
 -- read_child.sql: the child that a step has already started under this key.
-SELECT id::text FROM runs_step WHERE parent_id = %(step_id)s::uuid AND key = %(key)s::uuid AND NOT superseded;
+SELECT
+    \ir parts/child_by_key.sql
+    ::text AS id
+FROM (SELECT %(step_id)s::uuid AS step_id, %(key)s::uuid AS key) AS asked;

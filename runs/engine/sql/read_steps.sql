@@ -31,6 +31,7 @@ CROSS JOIN LATERAL (
             SELECT step_id FROM runs_turn
             WHERE session = (SELECT session FROM runs_turn WHERE step_id = step.id) ORDER BY position LIMIT 1
         )
+        WHEN entry.hold IS NULL AND entry.needs_slot THEN ARRAY(SELECT step_id FROM runs_lease WHERE slot = step.slot LIMIT 10)
         WHEN step.attempt > 0 THEN ARRAY(SELECT id FROM runs_step WHERE parent_id = step.id AND finished_at IS NULL LIMIT 10)
     END AS ids OFFSET 0
 ) AS held_by

@@ -7,8 +7,7 @@ SELECT n, array_agg(coalesce(
     , (SELECT 'stopped' FROM runs_lease WHERE step_id = child.id AND stopped), 'moving'
 )) AS standings
 FROM asked
-CROSS JOIN LATERAL (
-    SELECT (SELECT id FROM runs_step WHERE parent_id = asked.step_id AND key = awaited.key AND NOT superseded) AS id
-    FROM unnest(asked.keys) AS awaited (key) OFFSET 0
-) AS child
+CROSS JOIN LATERAL
+    \ir parts/awaited_children.sql
+    AS child
 GROUP BY n;

@@ -1,8 +1,10 @@
 -- review_due.sql: goes through a batch of queue entries whose time has come.
--- A hold that has run out is lifted. An entry whose target is paused, can be woken or has had a worker lately, is put off. Returned
--- are those that are `abandoned`, to be timed out; those that no worker runs and have `elapsed`; and when more are due.
+-- A hold that has run out is lifted, or gives way to that of a rate. An entry whose target is paused, can be woken or has
+-- had a worker lately, is put off. Returned are those that are `abandoned`, to be timed out; those that no worker runs
+-- and have `elapsed`; and when more are due.
 WITH due AS MATERIALIZED (
-    SELECT step_id, lane, slot, target, hold, patience, hold IN ('sleep', 'signal', 'approval', 'reused') AS has_elapsed
+    SELECT step_id, lane, slot, target, hold, patience, rated_caller IS NOT NULL AS is_rated,
+        hold IN ('sleep', 'signal', 'approval', 'reused') AS has_elapsed
     FROM runs_queueentry
     WHERE due_at <= atf_now()
     ORDER BY due_at LIMIT %(limit)s::int
@@ -33,7 +35,8 @@ WITH due AS MATERIALIZED (
     SELECT due.*, coalesce(served.at, atf_now()) + make_interval(secs => patience) AS due_at
     FROM due LEFT JOIN served ON due.hold IS NULL AND (served.lane, served.target) = (due.lane, due.target)
 ), moved AS (
-    UPDATE runs_queueentry AS entry SET hold = NULL, due_at = judged.due_at
+    UPDATE runs_queueentry AS entry
+    SET hold = CASE WHEN is_rated THEN 'rate' END, due_at = CASE WHEN NOT is_rated THEN judged.due_at END
     FROM judged
     WHERE entry.step_id = ANY (ARRAY(SELECT step_id FROM judged)) AND entry.step_id = judged.step_id
         AND coalesce(NOT judged.has_elapsed, judged.due_at > atf_now())
@@ -41,6 +44,7 @@ WITH due AS MATERIALIZED (
 SELECT
     (SELECT count(*) FROM due) AS reviewed,
     (SELECT coalesce(json_agg(json_build_array(lane, slot)), '[]') FROM due WHERE NOT has_elapsed) AS ready,
+    (SELECT bool_or(is_rated) FROM due) AS has_rated,
     ARRAY(SELECT step_id::text FROM due WHERE has_elapsed) AS elapsed,
     (
         SELECT coalesce(json_agg(json_build_array(step_id, lane, target, patience)), '[]')

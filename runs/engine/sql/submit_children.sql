@@ -11,9 +11,9 @@ WITH asked AS (
         , unnest(%(owner)s::text[]) AS owner
         , unnest(%(generation)s::int[]) AS generation
 ), held AS MATERIALIZED (
-    SELECT *, (
-        SELECT id FROM runs_step WHERE parent_id = asked.step_id AND key = asked.key AND NOT superseded
-    ) AS existing_id
+    SELECT *,
+        \ir parts/child_by_key.sql
+        AS existing_id
     FROM asked
     WHERE
         \ir parts/lease_is_held.sql
@@ -27,7 +27,7 @@ WITH asked AS (
     END AS verdict
     FROM held
 ), admitted AS (
-    SELECT *, step_id AS parent_id FROM judged WHERE verdict = 'created'
+    SELECT *, step_id AS parent_id, false AS awaits_turn FROM judged WHERE verdict = 'created'
 ),
 \ir parts/create_steps.sql
 , counted AS (

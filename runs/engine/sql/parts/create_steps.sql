@@ -1,6 +1,7 @@
 -- Stores each row of `admitted`: as queued or, if it has a worker, as running without passing through the queue.
 fresh AS (
-    SELECT *, nextval('runs_step_number') AS number, CASE WHEN worker_id IS NOT NULL THEN gen_random_uuid() END AS lease
+    SELECT *, nextval('runs_step_number') AS number,
+        CASE WHEN worker_id IS NOT NULL AND NOT awaits_turn THEN gen_random_uuid() END AS lease
     FROM admitted
 ), stored AS (
     INSERT INTO runs_step (
@@ -25,15 +26,17 @@ fresh AS (
 ), queued AS (
     INSERT INTO runs_queueentry (
         step_id, root_id, position, lane, target, owner, priority, depth, hold, slot, slot_limit, is_behind, lender,
-        patience, not_before, due_at
+        patience, rated_caller, not_before, due_at
     )
     SELECT id, root_id, number, split_part(target, '.', 1) || '@' || version, target, owner, priority, depth,
-        extras ->> 'hold', (extras ->> 'slot')::uuid, (extras -> 'slot_limit')::int, extras ->> 'slot' IS NOT NULL,
-        (extras ->> 'lender')::uuid, patience,
+        CASE WHEN awaits_turn THEN 'session' ELSE extras ->> 'hold' END,
+        (extras ->> 'slot')::uuid, (extras -> 'slot_limit')::int, extras ->> 'slot' IS NOT NULL,
+        (extras ->> 'lender')::uuid, patience, extras ->> 'rated_caller',
         atf_now() + make_interval(secs => (extras -> 'delay')::float8),
         atf_now() + make_interval(secs => CASE
+            WHEN awaits_turn THEN NULL
             WHEN extras ->> 'hold' IS NULL THEN patience
-            WHEN extras ->> 'hold' <> 'session' THEN (extras -> 'delay')::float8
+            ELSE (extras -> 'delay')::float8
         END)
     FROM fresh
     WHERE lease IS NULL
