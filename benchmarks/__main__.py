@@ -11,7 +11,7 @@ from benchmarks import distance, features, growth, ways_in
 GROUPS = {
     group.__name__: group
     for group in (
-        *(ways_in.ways_in, ways_in.start_up, features.policies, features.sessions, features.parking),
+        *(ways_in.ways_in, ways_in.start_up, features.policies, features.rates, features.sessions, features.parking),
         *(growth.trees, growth.backlog, growth.breadth, growth.payloads, distance.distance, growth.soak),
     )
 }

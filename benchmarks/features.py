@@ -4,21 +4,41 @@ import asyncio
 import contextlib
 import statistics
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import psutil
 
 from atfgraph import Client
 from atfgraph.wire import operations as ops
 from atfgraph.wire.access import CreateKey
-from atfgraph.wire.policies import AccessPolicy
-from benchmarks.rig import Rig, Row, each, mebibytes, per_second, rig, seconds_for
+from atfgraph.wire.policies import AccessPolicy, RatePolicy
+from benchmarks.rig import Rig, Row, each, mebibytes, median_ms, per_second, rig, seconds_for
+
+_NO_VACUUM = "SELECT count(*) = 0 FROM pg_stat_activity WHERE backend_type = 'autovacuum worker'"
 
 
-async def _ratio(one: Rig, other: Rig, rounds: int = 3) -> tuple[float, float]:
+async def _ratio(one: Rig, other: Rig, rounds: int = 9) -> tuple[float, float]:
     """Throughput of both, in turns, since this machine's speed drifts by more than the difference."""
     pairs = [
         (await per_second(one.noop, seconds=0.5), await per_second(other.noop, seconds=0.5)) for _ in range(rounds)
     ]
     return statistics.median(first for first, _ in pairs), statistics.median(second for _, second in pairs)
+
+
+async def _rate_of(call: Callable[[int], Awaitable[Any]]) -> float:
+    return 10_000 / await seconds_for(each(call, 10_000, 64))
+
+
+async def _share_of_a_core(processes: list[psutil.Process], seconds: float = 20) -> float:
+    """A process that ends meanwhile, as autovacuum's do, is counted among its parent's children."""
+
+    def used() -> float:
+        return sum(sum(each.cpu_times()[:4]) for each in processes if each.is_running())
+
+    before = used()
+    await asyncio.sleep(seconds)
+    return 100 * (used() - before) / seconds
 
 
 async def policies(quick: bool) -> AsyncIterator[Row]:
@@ -38,6 +58,24 @@ async def policies(quick: bool) -> AsyncIterator[Row]:
         )
 
 
+async def rates(quick: bool) -> AsyncIterator[Row]:
+    count = 10_000 if quick else 100_000
+    async with rig() as bench:
+        client = bench.client
+        await client.request(ops.ADD_RATE_POLICY, RatePolicy("shared", target="bench.noop", rate=200, shared=True))
+        key = await client.request(ops.CREATE_KEY, CreateKey("other", "caller"))
+        backlog = await client.submit("bench.fan_out", {"count": count})
+        await bench.until(f"SELECT step_count > {count} FROM runs_step WHERE id = '{backlog.id}'")
+        left = "SELECT count(*) FROM runs_queueentry WHERE hold = 'rate'"
+        before, seconds = bench.value(left), await seconds_for(asyncio.sleep(5))
+        released = (before - bench.value(left)) / seconds
+        yield Row(f"{count:,} children under a shared rate", released, "children/s", "that rate", 200)
+        async with Client(api_key=key.key) as other:
+            waited = await median_ms(lambda n: other.traverse("bench.fan_out", {"count": 1}), 20)
+        yield Row("another caller's child meanwhile", waited, "ms")
+        await backlog.cancel()
+
+
 async def sessions(quick: bool) -> AsyncIterator[Row]:
     async with rig() as bench:
         client = bench.client
@@ -47,9 +85,12 @@ async def sessions(quick: bool) -> AsyncIterator[Row]:
         ]
         yield Row("memory read", read, "ms", "a hop", hop)
         yield Row("memory write", write, "ms", "a hop", hop)
-        plain = await bench.throughput()
-        turns = await seconds_for(each(lambda n: client.traverse("bench.noop", session_id=f"s{n}"), 10_000, 64))
-        yield Row("10,000 sessions with a turn each", 10_000 / turns, "runs/s", "plain runs", plain)
+        plain_rates, turn_rates = [], []
+        for batch in range(3):
+            plain_rates.append(await _rate_of(bench.noop))
+            turn_rates.append(await _rate_of(lambda n, b=batch: client.traverse("bench.noop", session_id=f"{b}-{n}")))
+        plain = statistics.median(plain_rates)
+        yield Row("10,000 sessions with a turn each", statistics.median(turn_rates), "runs/s", "plain runs", plain)
         await client.submit("bench.wait", session_id="busy")
         await each(lambda n: client.submit("bench.noop", session_id="busy"), 10_000)
         yield Row(
@@ -75,15 +116,13 @@ async def parking(quick: bool) -> AsyncIterator[Row]:
             "a tenth of them",
             early,
         )
-        await asyncio.sleep(15)  # For autovacuum to finish with what has just been written.
-        everything = [bench.process, *bench.process.children(recursive=True)]
-        before = sum(sum(each.cpu_times()[:2]) for each in everything if each.is_running())
-        await asyncio.sleep(10)
-        yield Row(
-            "idle server and database beside them",
-            10 * (sum(sum(each.cpu_times()[:2]) for each in everything if each.is_running()) - before),
-            "% of a core",
+        await asyncio.sleep(15)
+        await bench.until(_NO_VACUUM)  # Of what has just been written.
+        server, database = await asyncio.gather(
+            _share_of_a_core([bench.process]), _share_of_a_core(bench.process.children(recursive=True))
         )
+        yield Row("idle server beside them", server, "% of a core")
+        yield Row("its database", database, "% of a core")
         loaded, empty = await _ratio(bench, plain)
         yield Row("throughput beside them", loaded, "runs/s", "a new server", empty)
 
@@ -93,5 +132,14 @@ async def parking(quick: bool) -> AsyncIterator[Row]:
             await client.handle(run.id).signal("go")
             delays.append(await client.handle(run.id).result() - sent)
         yield Row("from a signal to its parked handler", 1000 * statistics.median(delays), "ms")
+        listener = await client.submit("bench.listen", {"count": 501})
+        await each(lambda n: listener.signal("go"), 500)
+        await bench.until(
+            f"SELECT count(*) = 501 AND (SELECT parked FROM runs_step WHERE id = '{listener.id}') "
+            f"FROM runs_wait WHERE root_id = '{listener.id}'"
+        )
+        sent = time.time()
+        await listener.signal("go")
+        yield Row("the same, with 500 earlier signals to replay", 1000 * (await listener.result() - sent), "ms")
         late = await asyncio.gather(*(client.traverse("bench.nap", {"seconds": 2 + n / 10}) for n in range(20)))
         yield Row("latest of 20 parked timers", 1000 * max(late), "ms late")

@@ -6,7 +6,9 @@ import os
 import random
 from collections.abc import AsyncIterator
 
-from atfgraph import Agent
+from atfgraph import Agent, Client
+from atfgraph.wire import operations as ops
+from atfgraph.wire.access import CreateKey
 from atfgraph.worker import Worker
 from benchmarks import node
 from benchmarks.rig import Row, each, mebibytes, median_ms, one_round, per_second, rig, seconds_for
@@ -55,6 +57,11 @@ async def backlog(quick: bool) -> AsyncIterator[Row]:
         before = bench.value(left)
         seconds = await seconds_for(asyncio.sleep(4))
         yield Row("draining it", (before - bench.value(left)) / seconds, "runs/s", "runs with no backlog", alone)
+        key = await client.request(ops.CREATE_KEY, CreateKey("other", "caller"))
+        async with Client(api_key=key.key) as other:
+            yield Row(
+                "another caller's run meanwhile", await median_ms(lambda n: other.traverse("bench.noop"), 10), "ms"
+            )
         yield Row(
             "a run of higher priority meanwhile",
             await median_ms(lambda n: client.traverse("bench.noop", priority=1), 10),
@@ -92,7 +99,7 @@ async def payloads(quick: bool) -> AsyncIterator[Row]:
             value = {"value": text[:size]}
             rate = await per_second(lambda n, value=value: client.traverse("bench.echo", value), 8, 1)
             yield Row(f"echo of {name}", rate * size * 2 / 2**20, f"MiB/s ({rate:,.0f} runs/s)")
-        async with type(client)() as other:
+        async with Client() as other:
             heavy = asyncio.ensure_future(
                 one_round(lambda n: other.traverse("bench.echo", {"value": text[: 1 << 20]}), 2, 4)
             )

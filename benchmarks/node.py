@@ -74,6 +74,13 @@ async def wait(n: int = 0) -> float:
 
 
 @app.traversal()
+async def listen(count: int) -> float:
+    for _ in range(count):
+        await app.wait_for("go")
+    return time.time()
+
+
+@app.traversal()
 async def nap(seconds: float) -> float:
     """Return how late it woke."""
     due = await app.once("due", lambda: time.time() + seconds)

@@ -223,7 +223,12 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("key", models.UUIDField(unique=True)),
                 ("root_id", models.UUIDField()),
-                ("step_id", models.UUIDField()),
+                (
+                    "step_key",
+                    models.UUIDField(
+                        help_text="Of the step that it is for, as in a retry too. NULL for any.", null=True
+                    ),
+                ),
                 ("name", models.TextField()),
                 ("body", models.BinaryField()),
                 ("taken_by", models.UUIDField(null=True)),

@@ -30,7 +30,7 @@ class Signal(models.Model):
 
     key = models.UUIDField(unique=True)
     root_id = models.UUIDField()
-    step_id = models.UUIDField()
+    step_key = models.UUIDField(null=True, help_text="Of the step that it is for, as in a retry too. NULL for any.")
     name = models.TextField()
     body = models.BinaryField()
     taken_by = models.UUIDField(null=True)

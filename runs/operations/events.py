@@ -15,6 +15,7 @@ from runs.operations.peer import Peer
 from runs.operations.visibility import Sight, visible_step
 
 _EVENTS_A_PAGE = 500
+_SUBTREE_EVENTS_A_PAGE = 10_000  # Each of these pages takes a look at every step.
 _BODY_NAMES = {"queued": "input", "progress": "data", "token": "text", "completed": "result"}
 
 
@@ -35,9 +36,12 @@ async def list_events(peer: Peer, request: ListEvents) -> Events:
 
 
 async def _read_page(service: Service, request: ListEvents, step: Step, sight: Sight) -> Events:
-    asked = {"step_id": step.id, "after": request.after, "limit": _EVENTS_A_PAGE}
+    limit = _SUBTREE_EVENTS_A_PAGE if request.subtree else _EVENTS_A_PAGE
+    asked = {"step_id": step.id, "after": request.after, "limit": limit}
     if request.subtree:
-        rows = await service.bulk.run("read_subtree_events", is_root=step.parent_id is None, **asked)
+        rows = await service.bulk.run(
+            "read_subtree_events", is_root=step.parent_id is None, most_bytes=FRAME_BYTES, **asked
+        )
     else:
         rows = await service.reader.run("read_events", **asked)
     page, size = Events([], request.after, more=False, ended=step.is_finished and not rows), 0
@@ -49,8 +53,8 @@ async def _read_page(service: Service, request: ListEvents, step: Step, sight: S
         page.items.append(Event(row.step_id, target, row.sequence, row.type, row.attempt, row.at, data, row.position))
         page.next_cursor = row.position if request.subtree else row.sequence
         page.ended = is_own and row.type in TERMINAL
-        size += len(data)
-        if page.ended or size > FRAME_BYTES or len(page.items) == _EVENTS_A_PAGE:
+        size += max(len(data), len(row.body or b""))
+        if page.ended or size > FRAME_BYTES or len(page.items) == limit:
             page.more = not page.ended
             break
     return page

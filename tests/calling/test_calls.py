@@ -300,3 +300,18 @@ async def test_the_lifespan_surrounds_all_handlers_on_their_loop(label, serve, c
     await worker.__aexit__()
 
     assert story == [(word, asyncio.get_running_loop()) for word in ("open", "work", "close")]
+
+
+async def test_the_events_of_a_subtree_come_whole_over_many_pages(app, serve, client):
+    app.skill(name="leaf")(lambda n: "x" * 15_000)
+
+    @app.traversal()
+    async def parent():
+        await asyncio.gather(*(app.traverse("leaf", n=n) for n in range(200)))
+
+    await serve(app)
+    handle = await client.submit(f"{app.name}.parent")
+    await handle.result()
+    events = await handle.event_log(subtree=True)
+
+    assert (len({(event.step_id, event.sequence) for event in events}), len(events)) == (603, 603)

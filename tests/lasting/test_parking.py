@@ -353,3 +353,34 @@ async def test_a_handler_that_is_cancelled_from_outside_has_not_given_up_its_chi
     await serve(app)
 
     assert await client.traverse(f"{app.name}.parent", timeout=20) is True
+
+
+async def test_a_woken_handler_asks_only_for_what_did_not_complete_with_a_small_result(
+    app, serve, client, parked, monkeypatch
+):
+    @app.skill()
+    async def leaf(size: int):
+        return "x" * (size or 1 // 0)
+
+    @app.traversal()
+    async def collect():
+        got = [await app.wait_for("note") for _ in range(3)]
+        for size in (1, 2, 100_000, 0):
+            try:
+                got.append(len(await app.traverse("leaf", size=size)))
+            except TraversalFailed as failure:
+                got.append(failure.code)
+        return [*got, await app.wait_for("go")]
+
+    worker = await serve(app)
+    handle = await client.submit(f"{app.name}.collect")
+    for note in "abc":
+        await handle.signal("note", note)
+    await until_steps(handle, 1, status="failed")
+    await parked(handle.id)
+    asked, request = [], worker.channel.request
+    monkeypatch.setattr(worker.channel, "request", lambda op, body: asked.append(op.name) or request(op, body))
+    await handle.signal("go", "end")
+
+    assert await handle.result() == ["a", "b", "c", 1, 2, 100_000, "ZeroDivisionError", "end"]
+    assert (asked.count("submit_child"), asked.count("begin_wait")) == (2, 0)

@@ -11,7 +11,7 @@ from atfgraph import AccessDenied, ConflictError, TraversalFailed, WaitTimeout, 
 from atfgraph.wire import operations as ops
 from atfgraph.wire.policies import AccessPolicy
 from tests.support.processes import atfg
-from tests.support.waiting import forever, until_status
+from tests.support.waiting import forever, until_status, until_steps
 
 
 @pytest.fixture
@@ -196,6 +196,32 @@ async def test_a_retry_starts_with_the_signals_that_were_not_received(app, serve
     ran.broken = []
 
     assert await (await second.retry()).result() == notes
+
+
+async def test_a_retry_keeps_a_signal_for_the_child_that_it_was_sent_to(app, serve, client, ran):
+    @app.traversal()
+    async def listen(name: str):
+        await app.wait_for("go")
+        await app.traverse("leaf", name="flaky")
+        return await app.wait_for("note")
+
+    @app.traversal()
+    async def pair():
+        return await asyncio.gather(*(app.traverse("listen", name=name) for name in "ab"))
+
+    await serve(app)
+    ran.broken = ["flaky"]
+    old = await client.submit(f"{app.name}.pair")
+    first, second = [client.handle(step.id) for step in (await until_steps(old, 3))[1:]]
+    await second.signal("note", "for b")
+    await first.signal("note", "for a")
+    await first.signal("go")
+    await until_status(old, "failed")
+    ran.broken = []
+    new = await old.retry()
+    await new.signal("go")
+
+    assert await new.result() == ["for a", "for b"]
 
 
 async def test_a_retry_is_checked_against_todays_policies(app, serve, client, client_for, ran):

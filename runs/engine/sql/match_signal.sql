@@ -7,7 +7,8 @@ WITH pair AS MATERIALIZED (
         WHERE root_id = %(root_id)s::uuid AND name = %(name)s::text AND taken_by IS NULL ORDER BY id
     ) AS signal, LATERAL (
         SELECT step_id FROM runs_wait AS wait
-        WHERE root_id = signal.root_id AND kind = 'signal' AND name = signal.name AND signal.step_id IN (root_id, parent_id)
+        WHERE root_id = signal.root_id AND kind = 'signal' AND name = signal.name
+            AND (signal.step_key IS NULL OR signal.step_key = (SELECT key FROM runs_step WHERE id = wait.parent_id))
             AND
             \ir parts/wait_is_open.sql
         ORDER BY position + 0 LIMIT 1

@@ -2,8 +2,8 @@
 WITH repeated AS (
     SELECT FROM runs_signal WHERE key = %(key)s::uuid
 ), kept AS (
-    INSERT INTO runs_signal (key, root_id, step_id, name, body)
-    SELECT %(key)s::uuid, root_id, id, %(name)s::text, %(body)s::bytea FROM runs_step
+    INSERT INTO runs_signal (key, root_id, step_key, name, body)
+    SELECT %(key)s::uuid, root_id, CASE WHEN depth > 0 THEN key END, %(name)s::text, %(body)s::bytea FROM runs_step
     WHERE id = %(step_id)s::uuid AND finished_at IS NULL AND NOT EXISTS (SELECT FROM repeated)
     RETURNING id
 )
