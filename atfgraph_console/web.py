@@ -22,6 +22,7 @@ from atfgraph_console.beat import BeatThread  # noqa: E402
 from atfgraph_console.bodies import BoundedRequest  # noqa: E402
 from atfgraph_console.heap import keep_freed_buffers  # noqa: E402
 from atfgraph_console.problems import StartupError  # noqa: E402
+from atfgraph_console.warming import warm_pages  # noqa: E402
 from runs.engine.service import serving, stop_serving  # noqa: E402
 
 
@@ -56,6 +57,7 @@ def serve(
             await serving()
         if sweep:
             beat.start()
+        await asyncio.to_thread(warm_pages)
         while not must_stop():
             await asyncio.sleep(0.5)
         server.stop()

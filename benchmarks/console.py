@@ -6,7 +6,10 @@ python -m benchmarks.console [--quick]
 import argparse
 import asyncio
 import contextlib
+import itertools
+import math
 import os
+import random
 import shutil
 import statistics
 import tempfile
@@ -23,6 +26,7 @@ from atfgraph.testing import LocalServer
 from atfgraph.wire import operations as ops
 from atfgraph.wire.fields import Nothing
 from atfgraph.worker import Worker
+from benchmarks.rig import one_round
 
 app = Agent("bench", capacity=200)
 
@@ -30,6 +34,12 @@ app = Agent("bench", capacity=200)
 @app.skill()
 async def noop(value: int = 0) -> int:
     return value
+
+
+@app.traversal()
+async def listen() -> None:
+    while True:
+        await app.note(f"Heard {await app.wait_for('next')}.")
 
 
 @app.traversal()
@@ -78,12 +88,18 @@ FILTERS = [
 PAGES = [
     *("/nodes/", "/nodes/bench/", "/approvals/", "/sessions/", "/sessions/turns/?id=chat-7&caller=key:app0"),
     *("/usage/", "/usage/?days=90", "/schedules/", "/admin/runs/step/", "/admin/runs/step/?state=failed"),
-    *("/admin/runs/step/?q=rare.skill", "/admin/runs/listedattempt/", "/admin/runs/guardrailfailure/"),
+    *("/admin/runs/step/?q=rare.skill", "/admin/runs/step/?q=node3.skill", "/admin/runs/step/?state=running"),
+    *(
+        "/admin/runs/listedattempt/?outcome=failed",
+        "/admin/runs/guardrailfailure/?q=unknown",
+        "/admin/runs/listedattempt/",
+        "/admin/runs/guardrailfailure/",
+    ),
 ]
-# Resolves with the time at which the row of a run is on the page.
-SEEN = """id => new Promise(done => {
-    const look = () => document.getElementById(`run-${id}`) && done(Date.now());
-    new MutationObserver(look).observe(document.body, {childList: true, subtree: true});
+# Resolves with the time at which a condition holds on the page.
+SEEN = """new Promise(done => {
+    const look = () => CONDITION && done(Date.now());
+    document.addEventListener("shown", look);
     look();
 })"""
 
@@ -121,15 +137,28 @@ async def time_large_run(page: Page, client: Client, width: int) -> None:
     print(f"A run of {width:,} steps opens and shows a chosen step in {1000 * (time.perf_counter() - began):.0f} ms")
 
 
-async def time_changes(page: Page, client: Client) -> None:
-    await page.goto("/runs/")
-    await page.mouse.move(0, 0)
-    delays = []
-    for _ in range(20):
-        await asyncio.sleep(0.4)
-        began = time.time()
-        delays.append(await page.evaluate(SEEN, (await client.submit("bench.noop")).id) - 1000 * began)
-    print(f"A new run shows in {statistics.median(delays):.0f} ms (median), {max(delays):.0f} ms (slowest of 20)")
+async def time_changes(page: Page, client: Client, when: str) -> None:
+    async def new_run() -> str:
+        """Under load, later runs may have pushed it off the list by the time that it is drawn."""
+        at = (await (await client.submit("bench.noop")).get()).created_at.isoformat(timespec="milliseconds")
+        return f'document.querySelector("#runs time")?.dateTime >= "{at}"'
+
+    async def new_step() -> str:
+        await watched.signal("next", number := next(numbers))
+        return f'document.querySelector("#notes")?.textContent.includes("Heard {number}.")'
+
+    watched, numbers = await client.submit("bench.listen"), itertools.count()
+    for name, address, change in (("Runs", "/runs/", new_run), ("a run's page", f"/runs/{watched.id}/", new_step)):
+        await page.goto(address)
+        await page.mouse.move(0, 0)
+        delays = []
+        for _ in range(20):
+            await asyncio.sleep(random.uniform(0.4, 0.8))
+            began = time.time()
+            delays.append(await page.evaluate(SEEN.replace("CONDITION", await change())) - 1000 * began)
+        print(f"{when}, a change shows on {name} in {statistics.median(delays):.0f} ms, at most {max(delays):.0f}")
+    await watched.cancel()
+    await page.goto("about:blank")
 
 
 @contextlib.asynccontextmanager
@@ -138,10 +167,9 @@ async def open_consoles(session: aiohttp.ClientSession, url: str, count: int) ->
 
     async def watch() -> None:
         async with session.ws_connect("/live/", origin=url) as socket:
-            await socket.send_str("ready")
-            async for _ in socket:
-                await (await session.get("/runs/", headers={"HX-Request": "true", "X-Refresh": "true"})).read()
-                await socket.send_str("ready")
+            while True:
+                await socket.send_json({"url": "/runs/"})
+                await socket.receive_str()
 
     tasks = [asyncio.create_task(watch()) for _ in range(count)]
     yield
@@ -150,21 +178,7 @@ async def open_consoles(session: aiohttp.ClientSession, url: str, count: int) ->
 
 
 async def throughput(client: Client, seconds: float) -> float:
-    done = 0
-
-    async def call() -> None:
-        nonlocal done
-        while True:
-            await client.traverse("bench.noop")
-            done += 1
-
-    tasks = [asyncio.create_task(call()) for _ in range(200)]
-    await asyncio.sleep(1)
-    before, began = done, time.perf_counter()
-    await asyncio.sleep(seconds)
-    for task in tasks:
-        task.cancel()
-    return (done - before) / (time.perf_counter() - began)
+    return await one_round(lambda _: client.traverse("bench.noop"), 200, seconds)
 
 
 async def measure(server: LocalServer, quick: bool) -> None:
@@ -177,10 +191,16 @@ async def measure(server: LocalServer, quick: bool) -> None:
             page = await browser.new_page(base_url=server.url)
             await page.goto(await sign_in_link(client))
             await time_large_run(page, client, 1000 if quick else 10_000)
-            await time_changes(page, client)
+            await time_changes(page, client, "Idle")
+            async with open_consoles(session, server.url, 9):
+                load = asyncio.create_task(throughput(client, math.inf))
+                await asyncio.sleep(3)
+                await time_changes(page, client, "At full load with ten pages open")
+                load.cancel()
         rates: dict[int, list[float]] = {0: [], 10: []}
         for count in (0, 10) if quick else (0, 10, 10, 0, 0, 10):
             async with open_consoles(session, server.url, count):
+                await throughput(client, 1)
                 rates[count].append(await throughput(client, 3 if quick else 10))
         alone, watched = map(statistics.mean, rates.values())
         print(f"{alone:,.0f} runs/s alone, {watched:,.0f} with ten Consoles open: {watched / alone - 1:+.1%}")

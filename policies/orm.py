@@ -1,6 +1,7 @@
 """Use the ORM from the event loop."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import ParamSpec, TypeVar
@@ -20,11 +21,13 @@ def database_unavailable() -> APIError:
 class _Threads:
     def __init__(self, count: int, name: str) -> None:
         self._executor = ThreadPoolExecutor(count, thread_name_prefix=name)
+        self.cpu_seconds = 0.0
 
     async def __call__(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """The connection goes back to the pool at once, so that no stream or long poll holds one."""
 
         def call() -> T:
+            began = time.thread_time()
             try:
                 return function(*args, **kwargs)
             except (OperationalError, InterfaceError) as error:
@@ -33,6 +36,7 @@ class _Threads:
                 raise APIError(f"The request is invalid: {str(error).splitlines()[0]}.") from None
             finally:
                 connection.close()
+                self.cpu_seconds += time.thread_time() - began
 
         return await asyncio.get_running_loop().run_in_executor(self._executor, call)
 

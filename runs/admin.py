@@ -9,22 +9,56 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.html import format_html
 
-from atfgraph.wire.steps import Status
+from atfgraph.wire.steps import RunFilter, Status
 from atfgraph.wording import duration, first_line
-from policies.admin.base import History, filter_by
+from policies.admin.base import MOST_LISTED, History, filter_by
 from runs.engine.reading import decode_error
 from runs.models import GuardrailFailure, ListedAttempt, Step
+from runs.queries import IdAmong, filtered_runs
 from runs.templatetags.console import state
+
+_RECENT = 20_000
+
+
+class Reach(admin.SimpleListFilter):
+    """`StepHistory` applies it, once it knows whether there is a search."""
+
+    title = parameter_name = "reach"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [("all", "All history (slower)")]
+
+    def choices(self, changelist: Any) -> Any:
+        default, *others = super().choices(changelist)
+        return [{**default, "display": "Recent"}, *others]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        return queryset
 
 
 class StepHistory(History):
+    """An index for each search would slow every commit, so one that has none reads only recent rows unless asked."""
+
     id_field = "step_id"
+    recent_rows = f"the newest {_RECENT:,} rows"
+
+    def get_list_filter(self, request: HttpRequest) -> Any:
+        return [*self.list_filter, Reach]
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
         try:
             return queryset.filter(self.with_id(UUID(search_term.strip()))), False
         except ValueError:
-            return super().get_search_results(request, queryset, search_term)
+            found, _ = super().get_search_results(request, queryset, search_term)
+        if found.query.where and "reach" not in request.GET:
+            key = str((self.ordering or ())[0]).removeprefix("-")
+            for oldest in self.model.objects.order_by(f"-{key}").values_list(key, flat=True)[_RECENT : _RECENT + 1]:
+                request.searched = self.recent_rows  # type: ignore[attr-defined]
+                return self.within_reach(request, found, Q(**{f"{key}__gt": oldest})), False
+        return found, False
+
+    def within_reach(self, request: HttpRequest, found: Any, is_recent: Q) -> Any:
+        return found.filter(is_recent)
 
     def with_id(self, wanted: UUID) -> Q:
         return Q(step_id=wanted)
@@ -46,6 +80,7 @@ class StepHistory(History):
 @admin.register(Step)
 class StepAdmin(StepHistory):
     id_field = "id"
+    recent_rows = f"the newest {_RECENT:,} steps, and the first step of every run"
     list_display = ["target", "status", "caller", "created_at", "took", "problem", "link"]
     list_filter = [filter_by("state", get_args(Status))]
     search_fields = ["target__exact", "caller__exact"]
@@ -70,6 +105,14 @@ class StepAdmin(StepHistory):
 
     def with_id(self, wanted: UUID) -> Q:
         return Q(id=wanted) | Q(root_id=wanted, depth__gt=0)
+
+    def within_reach(self, request: HttpRequest, found: Any, is_recent: Q) -> Any:
+        """The roots have indexes, as the Runs page filters them."""
+        text = request.GET.get("q", "").strip()
+        wanted: dict[str, Any] = {"status": request.GET.get("state"), "owner" if ":" in text else "target": text}
+        roots = filtered_runs(RunFilter(**{name: value for name, value in wanted.items() if value}))
+        recent, older = (each.values("id")[:MOST_LISTED] for each in (found.filter(is_recent), roots))
+        return found.filter(IdAmong(recent.union(older, all=True)))
 
     def status(self, step: Step) -> str:
         return state(step.state)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from django.contrib.postgres.expressions import ArraySubquery
 from django.db import connection
-from django.db.models import Q, QuerySet, Subquery
+from django.db.models import F, Lookup, Q, QuerySet, Subquery
 
 from atfgraph.wire.steps import TERMINAL, RunFilter
 from policies.principal import Principal
@@ -21,6 +22,18 @@ WITH RECURSIVE found (target) AS (
 )
 SELECT target FROM found WHERE target IS NOT NULL
 """
+_FEW_FAILURES = 8000
+
+
+class IdAmong(Lookup):
+    """Looks each id up, where for `IN` the planner may read every step to join them."""
+
+    def __init__(self, ids: QuerySet[Any, Any]) -> None:
+        super().__init__(F("id"), ArraySubquery(ids))
+
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
+        (column, _), (ids, parameters) = compiler.compile(self.lhs), compiler.compile(self.rhs)
+        return f"{column} = ANY ({ids})", parameters
 
 
 def fetch(sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
@@ -49,11 +62,14 @@ def _storable(time: datetime) -> datetime:
 
 def matching_runs(principal: Principal, wanted: RunFilter) -> QuerySet[Step]:
     """Return the matching roots that the principal may see, newest first."""
+    runs = filtered_runs(wanted)
+    return runs if principal.sees_all_runs else runs.filter(owner=principal.caller)
+
+
+def filtered_runs(wanted: RunFilter) -> QuerySet[Step]:
     roots = Step.objects.filter(parent=None)
     exact = {"state": wanted.status, "target": wanted.target, "session_id": wanted.session_id, "owner": wanted.owner}
     runs = roots.filter(**{name: value for name, value in exact.items() if value is not None})
-    if not principal.sees_all_runs:
-        runs = runs.filter(owner=principal.caller)
     if wanted.status in TERMINAL - {"completed"}:
         runs = runs.filter(error__isnull=False)
     elif wanted.status and wanted.status not in TERMINAL:
@@ -68,7 +84,9 @@ def matching_runs(principal: Principal, wanted: RunFilter) -> QuerySet[Step]:
         )
     if wanted.guardrail:
         failures = GuardrailFailure.objects.filter(**{} if wanted.guardrail == "*" else {"rule": wanted.guardrail})
-        runs = runs.filter(id__in=failures.values("root_id"))
+        # Where there are many, a walk from the newest run soon finds enough of them.
+        is_many = failures[_FEW_FAILURES:].exists()
+        runs = runs.filter(Q(id__in=failures.values("root_id")) if is_many else IdAmong(failures.values("root_id")))
     if wanted.since:
         runs = runs.filter(
             number__gte=Subquery(

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 else:
     AnyAdmin, AnyPaginator = admin.ModelAdmin, Paginator  # Which take no parameters as the program runs.
 
-_MOST_COUNTED = 1000
+MOST_LISTED = 1000
 
 
 def actor(request: HttpRequest) -> str:
@@ -51,10 +51,10 @@ class _FirstPages(AnyPaginator):
     @cached_property
     def count(self) -> int:
         rows: Any = self.object_list
-        return int(rows.order_by()[:_MOST_COUNTED].count())
+        return int(rows.order_by()[:MOST_LISTED].count())
 
     def is_cut(self) -> bool:
-        return self.count == _MOST_COUNTED
+        return self.count == MOST_LISTED
 
 
 class History(ModelAdmin):

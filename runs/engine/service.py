@@ -59,6 +59,7 @@ class Service:
             self, {"keys": self.keys.reload, "policies": self.rules.reload, "nodes": self.registry.reload}
         )
         self.console_changed = asyncio.Event()
+        self.news_count = 0
         self.guests: dict[Callable[[], Any], Principal] = {}  # How to close each open link and stream, and whose it is.
         self.is_ready = False
         self._tasks: set[asyncio.Task[None]] = set()
@@ -115,6 +116,7 @@ class Service:
     def react(self, news: News) -> None:
         if news.steps:
             self.watch.changed(news.steps)
+            self.news_count += len(news.steps)
             self.console_changed.set()
         if news.lanes:
             self.dispatcher.wake(news.lanes)

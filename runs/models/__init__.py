@@ -1,8 +1,7 @@
 """What is stored. The models own the schema; only the statements in `runs/engine/sql` change a step."""
 
-from runs.models.listed_attempt import ListedAttempt
 from runs.models.live import Closing, Lease, Pulse, QueueEntry, Server, Tally, Turn
-from runs.models.log import Attempt, Blob, Event, GuardrailFailure, ModelCall, Record
+from runs.models.log import Attempt, Blob, Event, GuardrailFailure, ListedAttempt, ModelCall, Record
 from runs.models.shared import Budget, Memory, RateBucket
 from runs.models.step import Step
 from runs.models.waits import Signal, Wait

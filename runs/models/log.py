@@ -25,21 +25,39 @@ class Event(models.Model):
         return f"{self.sequence} {self.type}"
 
 
-class Attempt(models.Model):
-    """An attempt that has ended. One that is running is its lease."""
-
-    pk = models.CompositePrimaryKey("step_id", "number")
-    step = step_reference(related_name="attempts")
+class AttemptFields(models.Model):
     number = models.IntegerField()
-    token = models.UUIDField()
     worker_id = models.UUIDField()
     started_at = models.DateTimeField()
     finished_at = models.DateTimeField()
     outcome = models.TextField()
     error = models.BinaryField(null=True)
 
+    class Meta:
+        abstract = True
+
     def __str__(self) -> str:
         return f"attempt {self.number}"
+
+
+class Attempt(AttemptFields):
+    """An attempt that has ended. One that is running is its lease."""
+
+    pk = models.CompositePrimaryKey("step_id", "number")
+    step = step_reference(related_name="attempts")
+    token = models.UUIDField()
+
+
+class ListedAttempt(AttemptFields):
+    """The same table under a key of one column, since Django's admin cannot list a model with a composite one."""
+
+    token = models.UUIDField(primary_key=True)
+    step_id = models.UUIDField()
+
+    class Meta:
+        managed = False
+        db_table = "runs_attempt"
+        verbose_name = "attempt"
 
 
 class Record(models.Model):

@@ -1,7 +1,7 @@
 """Let a signed-in user into a page, as a peer of the operations."""
 
 import functools
-import time
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -14,18 +14,18 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from atfgraph.errors import APIError
 from atfgraph.wire import operations as ops
-from atfgraph.wire.fields import Request
+from atfgraph.wire.fields import ID_PATTERN, Request
 from policies.orm import on_page_thread
 from policies.sign_in import principal_of_user
 from runs.engine.service import serving
 from runs.models import QueueEntry
 from runs.operations import Peer
-from runs.views.pace import pace
 
 P = ParamSpec("P")
 Q = TypeVar("Q", bound=Request)
 Context = dict[str, Any]
 
+MOST_HELD = 2000
 _MOST_APPROVALS_COUNTED = 100
 
 
@@ -50,10 +50,7 @@ def console_view(
 
     @functools.wraps(view)
     async def guarded(request: HttpRequest, /, *args: P.args, **kwargs: P.kwargs) -> HttpResponseBase:
-        began = time.monotonic()
         response = await answer(request, *args, **kwargs)
-        if "X-Refresh" in request.headers:
-            pace.spend(time.monotonic() - began)
         add_never_cache_headers(response)
         return response
 
@@ -72,6 +69,7 @@ async def page(
             "may_act": principal.role in ops.CANCEL.roles,
             "section": request.path.split("/")[1],
             "live_url": request.get_full_path(),
+            "is_refresh": "X-Refresh" in request.headers,
             "approvals_due": QueueEntry.objects.filter(hold="approval")[:_MOST_APPROVALS_COUNTED].count,
         }
         return render(request, template, common | (context() if callable(context) else context), status=status)
@@ -86,6 +84,11 @@ def checked(kind: type[Q], fields: Mapping[str, Any]) -> Q:
         return msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
         raise APIError(f"That cannot be used: {error}.") from None
+
+
+def held_ids(request: HttpRequest) -> list[str]:
+    """The rows that someone is reading stay on their page, and so must stay up to date."""
+    return [each for each in request.headers.get("X-Held", "").split()[:MOST_HELD] if re.match(ID_PATTERN, each)]
 
 
 def number_in(values: Mapping[str, Any], name: str) -> int | None:

@@ -13,7 +13,7 @@ from nodes.models import database_time
 from runs.models import Step
 from runs.queries import fetch
 
-_MOST_RUNS = 2000  # So that the cost does not grow with history.
+_MOST_RUNS = 1000  # So that the cost does not grow with history.
 _BARS = 40
 _BAR_SECONDS = (1, 5, 15, 60, 300, 900, 3600, 21_600, 86_400, 604_800, 2_592_000)
 # The row with no bucket is the total.

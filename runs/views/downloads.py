@@ -11,7 +11,8 @@ from django.views.decorators.http import require_GET
 
 from atfgraph.errors import NotFound
 from atfgraph.wire import operations as ops
-from atfgraph.wire.steps import GetPath, Path
+from atfgraph.wire.steps import GetPath, Path, StepError
+from atfgraph.wording import first_line
 from policies.orm import on_page_thread
 from runs.models import Event
 from runs.operations import Peer, perform
@@ -85,4 +86,17 @@ def _with_bodies(path: Path) -> list[tuple[dict[str, Any], dict[str, bytes]]]:
     ends = Event.objects.filter(Q(sequence=1) | Q(type="completed"), step_id__in=list(bodies))
     for step_id, sequence, body in ends.values_list("step_id", "sequence", "body"):
         bodies[str(step_id)]["input" if sequence == 1 else "result"] = bytes(body or b"null")
+    for step in path.items:
+        for error in filter(None, (step.error, *(attempt.error for attempt in step.attempts))):
+            _drop_what_repeats(error)
     return [(msgspec.structs.asdict(step), bodies[step.id]) for step in path.items]
+
+
+def _drop_what_repeats(error: StepError) -> None:
+    """A step that failed with its child quotes the child's whole error, which the file has already."""
+    cause = (error.details or {}).get("cause")
+    if isinstance(cause, dict) and "step_id" in cause and error.message:
+        quoted_from = error.message[:80]
+        error.message = first_line(error.message)
+        if error.traceback and quoted_from in error.traceback:
+            error.traceback = error.traceback.partition(quoted_from)[0] + error.message

@@ -1,59 +1,54 @@
-"""Tell open pages that something has changed. They then read it themselves, so a dropped message loses nothing."""
+"""Send an open page fresh copies of itself over a socket."""
 
 import asyncio
 import contextlib
-import logging
+import time
 import weakref
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
+import msgspec
 from channels.auth import get_user
+from channels.consumer import get_handler_name
 from channels.generic.websocket import AsyncWebsocketConsumer
-from channels.layers import get_channel_layer
 from django.conf import settings
+from django.core.exceptions import SuspiciousOperation
 from django.db import DatabaseError
 
 from atfgraph.errors import APIError
+from atfgraph.wire.fields import Id
 from policies.orm import on_page_thread
 from policies.principal import Principal
 from policies.sign_in import principal_of_user
 from runs.engine.service import Service, serving
-from runs.views.pace import pace
+from runs.views.access import MOST_HELD
+from runs.views.feeds import Feed, Feeds
 
-logger = logging.getLogger("atfgraph.console")
-
-_QUIET_SECONDS, _SETTLING_SECONDS = 0.05, 0.6
-_ANYWAY_SECONDS = 3  # Durations grow, and some changes make no news.
-_RENEWAL_SECONDS = 10
-_relaying: weakref.WeakSet[Service] = weakref.WeakSet()
+_RENEWAL_SECONDS = 5
+_ACCESS_IN_DOUBT = 4403
+_feeds: weakref.WeakKeyDictionary[Service, Feeds] = weakref.WeakKeyDictionary()
 
 
-def _group(service: Service) -> str:
-    """One for each server, as each hears of every change and would otherwise repeat the others."""
-    return f"console.{service.id}"
+class Wish(msgspec.Struct):
+    """A page asks for its next copy. It raises `turn` to refuse those that were begun before now."""
 
-
-async def _relay(service: Service) -> None:
-    while True:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(service.console_changed.wait(), _ANYWAY_SECONDS)
-        while not pace.allows():
-            await asyncio.sleep(4 * _QUIET_SECONDS)
-        service.console_changed.clear()
-        try:
-            await get_channel_layer().group_send(_group(service), {"type": "something.changed"})
-        except Exception as error:
-            logger.warning("The channel layer cannot be used: %s", type(error).__name__)
-            await asyncio.sleep(1)
-        # With little to spare, let these refreshes be paid for before judging whether more can be afforded.
-        await asyncio.sleep(_QUIET_SECONDS if pace.has_plenty else _SETTLING_SECONDS)
+    url: Annotated[str, msgspec.Meta(max_length=20_000)]
+    held: Annotated[list[Id], msgspec.Meta(max_length=MOST_HELD)] = []
+    turn: int = 0
 
 
 class LiveUpdates(AsyncWebsocketConsumer):
-    """Says "changed" once, then nothing until the page answers: a hidden or stalled one has no backlog to hold."""
+    """Answers each wish once, with `TURN STATUS`, a line break and the page. So a stalled page has no backlog."""
 
     service: Service | None = None
-    is_listening, has_news = False, False
+    groups: list[str]
+    wish: Wish | None = None
+    feed: Feed | None = None
+    is_listening, seen_at = False, 0.0
+
+    async def dispatch(self, message: Any) -> None:
+        """Channels would first visit a thread, to close connections that this never opens."""
+        await getattr(self, get_handler_name(message))(message)
 
     async def connect(self) -> None:
         headers = {name.decode(): value.decode("latin-1") for name, value in self.scope["headers"]}
@@ -63,34 +58,55 @@ class LiveUpdates(AsyncWebsocketConsumer):
         if not (is_own_page and (principal := await self._principal())):
             await self.close()
             return
-        self.service = service = await serving()
-        if service not in _relaying:
-            _relaying.add(service)
-            service.keep_running(_relay(service))
-        self.groups = [_group(service)]
-        await self.channel_layer.group_add(_group(service), self.channel_name)
-        await self.accept()
-        self.renewal = service.loop.create_task(self._keep_renewing(service))
+        service = await serving()
+        if service not in _feeds:
+            _feeds[service] = Feeds(service)
+        self.service, self.principal = service, principal
+        self.renewal = service.loop.create_task(self._keep_renewing())
         if principal.key_id is not None:
             service.guests[self._expel] = principal
+        await self.accept()
 
-    async def disconnect(self, code: int) -> None:
-        if self.service:
-            self.service.guests.pop(self._expel, None)
-            self.renewal.cancel()
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        """However the socket ends, even by an error, which `disconnect` is not told of."""
+        with contextlib.ExitStack() as self.subscription:
+            try:
+                await super().__call__(scope, receive, send)
+            finally:
+                if self.service:
+                    self.service.guests.pop(self._expel, None)
+                    self.renewal.cancel()
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
+        try:
+            if (wish := msgspec.json.decode(text_data or "", type=Wish)) != self.wish:
+                await self._follow(wish)
+        except (msgspec.DecodeError, APIError, SuspiciousOperation):
+            await self.close()
+            return
         self.is_listening = True
-        await self._tell()
+        await self.frame_drawn()
 
-    async def something_changed(self, message: Any) -> None:
-        self.has_news = True
-        await self._tell()
+    async def _follow(self, wish: Wish) -> None:
+        assert self.service
+        asked_at = time.monotonic()
+        with self.subscription.pop_all():  # The old feed is left last, as it may also be the new one.
+            reading = _feeds[self.service].reading(self.principal, wish.url, wish.held, self.feed)
+            feed = self.subscription.enter_context(reading)
+        for group in self.groups:
+            await self.channel_layer.group_discard(group, self.channel_name)
+        self.feed, self.wish, self.groups, self.seen_at = feed, wish, [feed.group], asked_at
+        await self.channel_layer.group_add(feed.group, self.channel_name)
 
-    async def _tell(self) -> None:
-        if self.is_listening and self.has_news:
-            self.is_listening = self.has_news = False
-            await self.send("changed")
+    async def frame_drawn(self, message: Any = None) -> None:
+        if not (self.feed and self.wish and self.is_listening):
+            return
+        frame = self.feed.frame
+        if frame.began_at > self.seen_at:
+            self.is_listening, self.seen_at = False, frame.began_at
+            await self.send(f"{self.wish.turn} {frame.status}\n{frame.html}")
+        else:
+            self.feed.ask_as(self.principal)
 
     async def _principal(self) -> Principal | None:
         """From the stored session, not the copy that the socket opened with, which would outlast a sign-out."""
@@ -101,18 +117,21 @@ class LiveUpdates(AsyncWebsocketConsumer):
         except (APIError, DatabaseError):
             return None
 
-    async def _keep_renewing(self, service: Service) -> None:
+    async def _keep_renewing(self) -> None:
         """The layer forgets a member after a time, and a user can lose their role. The page reconnects if it may."""
         with contextlib.suppress(Exception):
             await asyncio.sleep(_RENEWAL_SECONDS)
-            while await self._principal():
-                await self.channel_layer.group_add(_group(service), self.channel_name)
+            while await self._principal() == self.principal:
+                for group in self.groups:
+                    await self.channel_layer.group_add(group, self.channel_name)
+                await self.frame_drawn()  # In case the layer dropped the news of one.
                 await asyncio.sleep(_RENEWAL_SECONDS)
-        await self.close()
+        self._expel()
 
     def _expel(self) -> None:
         if self.service:
-            self.service.spawn(self.close())
+            self.feed = None
+            self.service.spawn(self.close(_ACCESS_IN_DOUBT))
 
 
 class NoSuchSocket(AsyncWebsocketConsumer):

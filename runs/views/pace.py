@@ -1,31 +1,50 @@
 """Ration the time that open pages spend refreshing themselves, so that they cannot slow a busy engine."""
 
+import asyncio
 import time
 
-_SHARE_WHEN_BUSY = 0.03
-_BUSY_ABOVE = 0.15  # Of a core. Below it, pages may have the difference.
-_MOST_SAVED_SECONDS = 0.5
-_MOST_OWED_SECONDS = 0.15  # Which the smallest share pays off in five seconds: no page is ever staler than that.
+from runs.engine.service import Service
+
+_SHARE_WHEN_BUSY, _SHARE_WHEN_IDLE = 0.04, 0.3  # Of a core.
+# What some 600 runs make. CPU time would not tell, as a server that is starved of it uses little.
+_BUSY_NEWS_A_SECOND = 4000
+_SAMPLE_SECONDS = 0.5
+_BURST_SECONDS = 1.5
+_LONGEST_REST_SECONDS = 5
+
+
+class Budget:
+    """The share of a core that all pages together may use, which falls as the engine's work rises."""
+
+    def __init__(self, service: Service) -> None:
+        self._service, self._share = service, _SHARE_WHEN_IDLE
+        self._clock, self._news = time.monotonic(), service.news_count
+        self.resting = 0
+
+    def seconds_to_earn(self, cost: float) -> float:
+        """The share is split evenly between the pages that are waiting for some of it."""
+        clock, news = time.monotonic(), self._service.news_count
+        if (passed := clock - self._clock) > _SAMPLE_SECONDS:
+            idleness = 1 - (news - self._news) / passed / _BUSY_NEWS_A_SECOND
+            self._share, self._clock, self._news = max(_SHARE_WHEN_BUSY, _SHARE_WHEN_IDLE * idleness), clock, news
+        return cost * (self.resting + 1) / self._share
 
 
 class Pace:
-    def __init__(self) -> None:
-        self._credit = _MOST_SAVED_SECONDS
-        self._clock, self._cpu = time.monotonic(), time.process_time()
+    """One page's account. It may run a little into debt, so the first changes after a quiet time show at once."""
 
-    def spend(self, seconds: float) -> None:
-        self._credit = max(self._credit - seconds, -_MOST_OWED_SECONDS)
+    def __init__(self, budget: Budget) -> None:
+        self._budget, self._paid_at = budget, 0.0
 
-    @property
-    def has_plenty(self) -> bool:
-        return self._credit > _MOST_SAVED_SECONDS / 4
+    def spend(self, cost: float) -> None:
+        now = time.monotonic()
+        owed = max(0.0, self._paid_at - now) + self._budget.seconds_to_earn(cost)
+        self._paid_at = now + min(owed, _BURST_SECONDS + _LONGEST_REST_SECONDS)
 
-    def allows(self) -> bool:
-        clock, cpu = time.monotonic(), time.process_time()
-        passed, used = clock - self._clock, cpu - self._cpu
-        earned = max(passed * _SHARE_WHEN_BUSY, passed * _BUSY_ABOVE - used)
-        self._credit, self._clock, self._cpu = min(self._credit + earned, _MOST_SAVED_SECONDS), clock, cpu
-        return self._credit > 0
-
-
-pace = Pace()
+    async def rest(self) -> None:
+        if (seconds := self._paid_at - _BURST_SECONDS - time.monotonic()) > 0:
+            self._budget.resting += 1
+            try:
+                await asyncio.sleep(seconds)
+            finally:
+                self._budget.resting -= 1

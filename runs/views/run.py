@@ -6,6 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
 from django.utils.http import urlencode
 from django.views.decorators.http import require_GET
 
@@ -20,7 +21,7 @@ from runs.models import Event, Step, Wait
 from runs.operations import Peer
 from runs.operations.inspection import path_steps, runs_of
 from runs.operations.visibility import visible_step
-from runs.views.access import Context, console_view, number_in, page
+from runs.views.access import Context, console_view, held_ids, number_in, page
 from runs.views.approvals import approval_cards
 from runs.views.diagram import Box, Diagram
 from runs.views.holdups import holdups
@@ -58,7 +59,7 @@ async def run(request: HttpRequest, peer: Peer, step_id: UUID) -> HttpResponse:
     def choose() -> tuple[Outline, Any, list[Row]]:
         outline = Outline(root.id, root.status, wanted or root.id)
         selected = outline.entries.get(wanted) or outline.deepest_failure()
-        return outline, selected, outline.rows(selected, Counter(layout.more), set(layout.shut))
+        return outline, selected, outline.rows(selected, Counter(layout.more), set(layout.shut), set(held_ids(request)))
 
     outline, selected, rows = await on_page_thread(choose)
     step_ids = list(dict.fromkeys([row.id for row in rows] + [selected.id]))
@@ -93,8 +94,9 @@ async def run(request: HttpRequest, peer: Peer, step_id: UUID) -> HttpResponse:
             "diagram": layout.is_graph and _graph(rows, layout, here),
             "layout": layout,
             "here": here,
-            "live_url": request.path + here + (f"&events={before}" if before else ""),
-            "outlined": outline.is_cut and MOST_OUTLINED,
+            "live_url": reverse("runs:run", args=[root.id]) + here + (f"&events={before}" if before else ""),
+            "or_more": "+" if outline.is_cut else "",
+            "most_outlined": MOST_OUTLINED,
             "more_at_a_time": MORE_AT_A_TIME,
             "step": steps[selected.id],
             "step_holdup": reasons.get(selected.id),

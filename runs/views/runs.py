@@ -1,6 +1,5 @@
 """The list of runs."""
 
-import re
 from typing import get_args
 
 from django.http import HttpRequest, HttpResponse
@@ -8,13 +7,12 @@ from django.views.decorators.http import require_GET
 from django_htmx.http import push_url
 
 from atfgraph.errors import APIError
-from atfgraph.wire.fields import ID_PATTERN
 from atfgraph.wire.steps import Status
 from policies.orm import on_page_thread
 from runs.models import GuardrailFailure
 from runs.operations import Peer
 from runs.operations.inspection import runs_of
-from runs.views.access import Context, console_view, number_in, page
+from runs.views.access import Context, console_view, held_ids, number_in, page
 from runs.views.charts import Chart, run_charts
 from runs.views.costly import shared
 from runs.views.filters import PERIODS, Filters
@@ -28,8 +26,6 @@ _TUCKED_AWAY = {"session", "caller", "label", "guardrail", "until", "id"}
 @console_view
 async def runs(request: HttpRequest, peer: Peer) -> HttpResponse:
     filters, before, problem = Filters(request.GET), number_in(request.GET, "before"), None
-    # The rows that someone is reading stay on their page, and so must stay up to date.
-    held = [each for each in request.headers.get("X-Held", "").split()[:_A_PAGE] if re.match(ID_PATTERN, each)]
 
     def find() -> tuple[list[tuple[str, int]], list[Chart]]:
         matching = filters.runs(peer.principal)
@@ -43,7 +39,7 @@ async def runs(request: HttpRequest, peer: Peer) -> HttpResponse:
         if error.status >= 500:
             raise
         found, charts, problem = [], [], error.message
-    run_ids = list(dict.fromkeys([run_id for run_id, _ in found[:_A_PAGE]] + held))
+    run_ids = list(dict.fromkeys([run_id for run_id, _ in found[:_A_PAGE]] + held_ids(request)[: 2 * _A_PAGE]))
     items = await runs_of(peer.service, await peer.service.steps.rows(run_ids))
     reasons = await holdups(peer.service, items)
 

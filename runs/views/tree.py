@@ -92,8 +92,8 @@ class Outline:
                 entry = self.entries.get(entry.parent_id or "")
         return found
 
-    def rows(self, selected: Entry, more: Counter[str], shut: set[str]) -> list[Row]:
-        shown = self._choose(selected, more, shut)
+    def rows(self, selected: Entry, more: Counter[str], shut: set[str], held: set[str]) -> list[Row]:
+        shown = self._choose(selected, more, shut, held)
         rows, pending = [], [self.root]
         while pending:  # Not recursion: a path can be deeper than Python's stack.
             entry = pending.pop()
@@ -105,9 +105,9 @@ class Outline:
             pending += reversed(kept)
         return rows
 
-    def _choose(self, selected: Entry, more: Counter[str], shut: set[str]) -> dict[str, list[Entry]]:
-        """Level by level until the page is full. The way to the selected step, and what was asked for, always fit."""
-        way = self.with_ancestors([selected, *(self.entries[each] for each in more if each in self.entries)])
+    def _choose(self, selected: Entry, more: Counter[str], shut: set[str], held: set[str]) -> dict[str, list[Entry]]:
+        """Level by level until the page is full. The way to the selected step, and what is asked for or read, fit."""
+        way = self.with_ancestors([selected, *(self.entries[each] for each in (*more, *held) if each in self.entries)])
         troubled = self.with_ancestors(self.failures)
         shown: dict[str, list[Entry]] = {}
         room, pending = _MOST_ROWS, deque([self.root])
@@ -122,6 +122,8 @@ class Outline:
             count = min(count, max(room, 0), len(children))
             room -= count
             count += more[parent.id] * MORE_AT_A_TIME
-            shown[parent.id] = children[:count] + [each for each in children[count:] if each.id in way]
+            # Those being read come out of the same count, or a fold would grow for as long as someone looked at it.
+            first = {each.id for each in sorted(children, key=lambda each: each.id not in held)[:count]}
+            shown[parent.id] = [each for each in children if each.id in first or each.id in way]
             pending += shown[parent.id]
         return shown

@@ -1,5 +1,5 @@
 // Wire the page's controls to htmx and the live updates.
-import { refresh } from "./live.js";
+import { ask, refresh } from "./live.js";
 import { show } from "./morph.js";
 import { localiseTimes } from "./times.js";
 
@@ -20,7 +20,7 @@ function copy(text) {
 function showListState() {
   const [selected, release] = ["selected", "release"].map((id) => document.getElementById(id));
   if (selected) selected.textContent = `${all("[name=run]:checked").length} selected`;
-  if (release) release.hidden = !document.querySelector("#runs[data-behind]");
+  if (release) release.hidden = !document.querySelector("[data-behind]");
 }
 
 htmx.defineExtension("morph", {
@@ -28,6 +28,7 @@ htmx.defineExtension("morph", {
     if (style !== "morph") return false;
     const before = document.querySelector(".panel")?.id;
     show(fragment);
+    ask({ afresh: true });
     const panel = document.querySelector(".panel");
     if (panel && panel.id !== before && getComputedStyle(panel).position !== "sticky") panel.scrollIntoView();
     return [];
@@ -38,10 +39,10 @@ on("htmx:afterRequest", ({ detail: { xhr, requestConfig, successful } }) => {
   const isText = xhr.getResponseHeader("Content-Type")?.startsWith("text/plain");
   if (isText) toast(xhr.responseText, !successful);
   else if (xhr.status >= 400) toast(`That did not work (${xhr.status}). Reload the page and try again.`, true);
-  if (requestConfig.verb === "post" && isText) refresh({ gently: false });
+  if (requestConfig.verb === "post" && isText) refresh();
   else if (requestConfig.parameters.token && successful) {
     for (const box of all("#run-list :checked")) box.checked = false;
-    refresh({ gently: false });
+    refresh();
   }
 });
 on("htmx:sendError", () => toast("The server cannot be reached.", true));
@@ -54,7 +55,7 @@ on("change", ({ target }) => {
 });
 
 on("click", ({ target }) => {
-  if (target.id === "release") refresh({ gently: false });
+  if (target.id === "release") refresh();
   else if (target.matches("[data-copy]")) copy(target.previousElementSibling.textContent);
   else if (target.matches("[data-copy-link]")) copy(location.origin + target.dataset.copyLink);
   else if (target.matches("[data-dismiss]")) {

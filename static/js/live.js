@@ -1,30 +1,57 @@
-// Refresh the page whenever the server says that something changed, and after every reconnection.
-import { isBeingRead, show } from "./morph.js";
+// Keep the page up to date: ask over a socket for its next copy, show it, and ask again.
+import { heldIds, show } from "./morph.js";
 
-const SILENCE_MS = 20_000; // The server speaks every few seconds, so a socket this quiet is dead.
+const SILENCE_MS = 20_000; // The server answers every few seconds, so a socket this quiet is dead.
+const ACCESS_IN_DOUBT = 4403;
 const app = document.getElementById("app");
 const status = document.getElementById("connection");
-let socket, watchdog, latest, failures = 0;
+let socket, watchdog, wish, latest;
+let failures = 0, turn = 0;
 
-export async function refresh({ gently = true } = {}) {
+// Fetch the page at once, such as after something that the reader did.
+export async function refresh({ gently = false } = {}) {
   const url = app.dataset.live;
-  if (!url || (gently && latest?.isForced)) return;
-  const mine = (latest = { isForced: !gently });
-  const headers = { "HX-Request": "true", "X-Refresh": "true" };
-  const runs = document.getElementById("runs");
-  if (gently && runs && isBeingRead(runs)) headers["X-Held"] = [...runs.rows].map((row) => row.id.slice(4)).join(" ");
+  if (!url || (gently && latest)) return;
+  const mine = (latest = {});
+  const headers = { "HX-Request": "true", "X-Refresh": "true", "X-Held": gently ? heldIds().join(" ") : "" };
   try {
     const response = await fetch(url, { headers, signal: AbortSignal.timeout(SILENCE_MS) });
-    const text = await response.text();
+    const html = await response.text();
     if (mine !== latest || url !== app.dataset.live) return;
-    if (response.headers.has("HX-Refresh") || response.status === 404) location.reload();
-    else if (response.ok) show(text, { gently });
-    report(response.ok && socket.readyState === WebSocket.OPEN);
+    if (response.headers.has("HX-Refresh")) location.reload();
+    else take(response.status, html, gently);
   } catch {
     report(false);
   } finally {
-    mine.isForced = false;
+    if (mine === latest) {
+      latest = null;
+      ask({ afresh: true });
+    }
   }
+}
+
+export function ask({ afresh = false } = {}) {
+  clearTimeout(watchdog);
+  if (document.hidden || socket?.readyState !== WebSocket.OPEN) return;
+  const [url, held] = [app.dataset.live, heldIds()];
+  if (afresh || url !== wish?.url || `${held}` !== `${wish.held}`) wish = { url, held, turn: ++turn };
+  socket.send(JSON.stringify(wish));
+  watchdog = setTimeout(reconnect, SILENCE_MS);
+}
+
+function hear({ data }) {
+  const [head, answered, code] = data.match(/^(\d+) (\d+)\n/);
+  if (Number(answered) !== turn || latest) return; // What supersedes it is on its way.
+  // The reader may have just come to rows that this copy has left out.
+  if (heldIds().every((id) => wish.held.includes(id) || data.includes(id))) take(Number(code), data.slice(head.length), true);
+  failures = 0;
+  ask();
+}
+
+function take(code, html, gently) {
+  if (code === 404) location.reload();
+  else if (code === 200) show(html, { gently });
+  report(code === 200 && socket.readyState === WebSocket.OPEN);
 }
 
 function report(isLive) {
@@ -33,34 +60,25 @@ function report(isLive) {
   status.className = isLive ? "live" : "lost";
 }
 
-async function catchUp() {
-  const mine = socket;
-  clearTimeout(watchdog);
-  while (document.hidden) await new Promise((go) => document.addEventListener("visibilitychange", go, { once: true }));
-  await refresh();
-  if (mine !== socket || mine.readyState !== WebSocket.OPEN) return;
-  mine.send("ready");
-  watchdog = setTimeout(reconnect, SILENCE_MS);
-}
-
 function connect() {
   socket = new WebSocket(`${location.origin.replace("http", "ws")}/live/`);
-  socket.onopen = () => {
-    failures = 0;
-    catchUp();
-  };
-  socket.onmessage = catchUp;
+  socket.onopen = () => ask({ afresh: true });
+  socket.onmessage = hear;
   socket.onclose = reconnect; // Whatever the code: a server or a proxy may close it "normally" at any time.
 }
 
-function reconnect() {
+function reconnect(event) {
+  if (event?.code === ACCESS_IN_DOUBT) failures = 4;
   clearTimeout(watchdog);
   socket.onopen = socket.onmessage = socket.onclose = null;
   socket.close();
   report(false);
   // If it is the sign-in that has ended, or a proxy refuses sockets, only a request can tell.
-  if (failures && !document.hidden) refresh();
+  if (failures && !document.hidden) refresh({ gently: true });
   setTimeout(connect, Math.min(250 * 2 ** failures++, 4000) * (0.5 + Math.random()));
 }
 
-if (app.dataset.live) connect();
+if (app.dataset.live) {
+  connect();
+  document.addEventListener("visibilitychange", () => ask({ afresh: true }));
+}

@@ -1,5 +1,6 @@
 """A real browser, and people to sign in as."""
 
+import asyncio
 import uuid
 
 import aiohttp
@@ -22,6 +23,15 @@ async def link_for(client):
 
 async def is_live(page):
     await expect(page.locator("#connection")).to_have_text("Live")
+
+
+async def copy_showing(socket, url, text):
+    """Ask for copies of a page, as it would itself, until one has the text."""
+    async with asyncio.timeout(20):
+        while True:
+            await socket.send_json({"url": url})
+            if text in (copy := await socket.receive_str()):
+                return copy
 
 
 async def post(session, path, **fields):

@@ -12,7 +12,7 @@ from playwright.async_api import expect
 from atfgraph.wire import operations as ops
 from atfgraph.wire.access import KeyRequest
 from runs.views.urls import urlpatterns
-from tests.console.conftest import PASSWORD, is_live, link_for, post
+from tests.console.conftest import PASSWORD, copy_showing, is_live, link_for, post
 
 ACTIONS = {"bulk", "cancel", "retry", "pause", "resume", "decide", "erase-session", "start"}
 PARAMETERS = {"step_id": uuid.uuid4(), "approval_id": uuid.uuid4(), "sequence": 1, "record_id": 1}
@@ -107,3 +107,30 @@ async def test_pages_allow_no_inline_code_and_no_other_host_name(console):
         assert "default-src 'none'" in policy
         assert not re.search(r"unsafe|\*|http", policy)
     assert (await console.get("/runs/", headers={"Host": "elsewhere.invalid"})).status == 400
+
+
+async def test_a_copy_of_a_page_that_people_share_has_nothing_of_another_role_or_person(signed_in_as, server):
+    (viewer, viewers_key), (operator, operators_key) = await signed_in_as("viewer"), await signed_in_as("operator")
+    async with (
+        viewer.ws_connect("/live/", origin=server.url) as viewing,
+        operator.ws_connect("/live/", origin=server.url) as operating,
+    ):
+        acting, looking = [await copy_showing(each, "/runs/", "<h1>Runs") for each in (operating, viewing)]
+
+    assert "Start a run" in acting
+    assert "Start a run" not in looking
+    assert not re.search(f"{viewers_key}|{operators_key}|csrf", acting + looking, re.IGNORECASE)
+
+
+@pytest.mark.parametrize("url", ["/admin/", "/admin/try/", "/pause/?target=a.b", "/nowhere/", "/runs/?id=%00", 7])
+async def test_the_live_socket_serves_only_live_pages(console, server, url):
+    async with console.ws_connect("/live/", origin=server.url) as socket:
+        await socket.send_json({"url": url})
+        assert (await socket.receive()).type == aiohttp.WSMsgType.CLOSE
+
+
+async def test_the_live_socket_ends_after_a_sign_out(signed_in_as, server):
+    viewer, _ = await signed_in_as("viewer")
+    async with viewer.ws_connect("/live/", origin=server.url) as socket:
+        await post(viewer, "/sign-out/")
+        assert (await socket.receive(timeout=20)).type == aiohttp.WSMsgType.CLOSE

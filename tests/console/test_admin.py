@@ -6,6 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from atfgraph import AccessDenied, Client
+from benchmarks.console import SEED
 from tests.console.conftest import PASSWORD, post
 from tests.support.waiting import until
 
@@ -99,3 +100,19 @@ async def test_history_can_be_searched_but_not_changed(console, app, serve, clie
         assert f"/runs/{handle.id}/" in await (await console.get(f"/admin/runs/{path}")).text(), path
     for action in ("change", "delete"):
         assert (await post(console, f"/admin/runs/step/{handle.id}/{action}/", post="yes")).status == 403
+
+
+@pytest.mark.own_server
+async def test_a_search_of_a_long_history_finds_old_runs_and_offers_to_look_for_old_children(console, server):
+    server.sql(SEED.format(runs=4200))
+    server.sql("UPDATE runs_step SET target = 'old.child' WHERE number = 11")
+
+    async def found(query):
+        text = await (await console.get(f"/admin/runs/step/?{query}")).text()
+        return text.count('class="field-target"'), "Search all history" in text
+
+    assert await found("q=rare.skill") == (1, True)
+    assert await found("q=old.child") == (0, True)
+    assert await found("q=old.child&reach=all") == (1, False)
+    assert await found("q=key:app3&state=failed") == (12, True)
+    assert await found("") == (50, False)

@@ -4,10 +4,13 @@ import asyncio
 import json
 import re
 
+import pytest
+import zstandard
 from playwright.async_api import expect
 
 from atfgraph import HandlerError, RetryableError, current_context, deny_patterns
 from atfgraph.testing.scripted import ScriptedModel
+from tests.console.conftest import is_live
 from tests.support.waiting import forever, until_status
 
 
@@ -133,3 +136,129 @@ async def test_a_large_payload_is_previewed_and_downloads_whole(page, app, serve
     assert json.loads(await (await page.request.get(whole)).body()) == sent
     (step,) = json.loads(await (await page.request.get(f"/runs/{handle.id}/download/")).body())["steps"]
     assert (step["id"], step["input"], step["result"]) == (handle.id, sent, 10**30)
+
+
+@pytest.mark.parametrize(("view", "prefix"), [("timeline", "step"), ("graph", "box")])
+async def test_new_steps_wait_rather_than_move_those_being_read(page, app, serve, client, view, prefix):
+    go = asyncio.Event()
+
+    @app.skill()
+    async def leaf(): ...
+
+    @app.traversal()
+    async def early():
+        await go.wait()
+        await asyncio.gather(app.traverse("leaf"), app.traverse("leaf"))
+
+    @app.traversal()
+    async def parent():
+        await asyncio.gather(app.traverse("early"), app.traverse("leaf"))
+
+    await serve(app)
+    handle = await client.submit(f"{app.name}.parent")
+    await page.goto(f"/runs/{handle.id}/?view={view}")
+    steps = page.locator(f"#path [id^={prefix}-]")
+    await expect(steps).to_have_count(3)
+    read = page.locator("#" + await steps.last.get_attribute("id"))
+    await read.hover()
+    place = await read.bounding_box()
+
+    go.set()
+
+    await expect(page.locator("#run-state")).to_have_text("completed")
+    await expect(steps.nth(1)).to_contain_text("completed")
+    assert await read.bounding_box() == place
+    await page.get_by_role("button", name="Show new steps").click()
+    await expect(steps).to_have_count(5)
+
+
+async def test_the_part_of_a_panel_that_is_being_read_stays_where_it_is(page, app, serve, client):
+    go = asyncio.Event()
+
+    @app.skill()
+    async def work(fails: bool):
+        await go.wait()
+        if fails:
+            raise HandlerError("Line\n" * 8)
+
+    await serve(app)
+    for fails, status in ((False, "completed"), (True, "failed")):
+        go.clear()
+        handle = await client.submit(f"{app.name}.work", {"fails": fails})
+        await until_status(handle, "running")
+        await page.goto(f"/runs/{handle.id}/")
+        await is_live(page)
+        await page.locator("#input").hover()
+        top = (await page.locator("#input").bounding_box())["y"]
+
+        go.set()
+
+        await expect(page.locator("#run-state")).to_have_text(status)
+        assert (await page.locator("#input").bounding_box())["y"] == pytest.approx(top, abs=1)
+
+
+async def test_counts_say_when_a_run_is_too_large_to_count_whole(console, server, app, serve, client):
+    @app.skill()
+    async def leaf(): ...
+
+    @app.traversal()
+    async def parent():
+        await app.traverse("leaf")
+
+    await serve(app)
+    handle = await client.submit(f"{app.name}.parent")
+    await handle.result()
+    server.sql(
+        "INSERT INTO runs_step SELECT copy.* FROM runs_step AS step, generate_series(1, 25100) AS n,"
+        " jsonb_populate_record(step, jsonb_build_object('id', md5(step.id || ':' || n))) AS copy"
+        " WHERE step.parent_id = %s",
+        handle.id,
+    )
+
+    shown = await (await console.get(f"/runs/{handle.id}/")).text()
+
+    server.sql("DELETE FROM runs_step WHERE parent_id = %s", handle.id)
+    assert re.search(r"25,00\d\+ steps", shown)
+    assert "a count with + may be higher" in shown
+
+
+async def test_a_download_has_the_error_of_a_deep_failure_only_once(console, app, serve, client):
+    @app.traversal()
+    async def descend(levels: int):
+        if not levels:
+            raise HandlerError("It broke.\n" + "detail " * 400)
+        await app.traverse("descend", levels=levels - 1)
+
+    await serve(app)
+    handle = await client.submit(f"{app.name}.descend", {"levels": 10})
+    await until_status(handle, "failed")
+
+    *above, deepest = (await (await console.get(f"/runs/{handle.id}/download/")).json())["steps"]
+
+    assert deepest["error"]["message"].count("detail") == 400
+    for step in above:
+        assert "detail detail" not in json.dumps(step)
+        assert step["error"]["details"]["cause"]["step_id"] == deepest["id"]
+        assert 'await app.traverse("descend"' in step["error"]["traceback"]
+
+
+async def test_a_download_waits_for_a_reader_that_has_stopped(console, server, app, serve, client):
+    @app.skill()
+    async def large():
+        return "x" * 4_000_000
+
+    @app.traversal()
+    async def parent():
+        for _ in range(12):
+            await app.traverse("large")
+
+    await serve(app)
+    handle = await client.submit(f"{app.name}.parent")
+    await handle.result()
+    address = f"/runs/{handle.id}/download/"
+    stalled = await console.get(address)
+    await (await console.get(address)).read()  # By its end, a server that did not wait would have read everything.
+
+    server.sql("UPDATE runs_blob SET body = %s WHERE root_id = %s", zstandard.compress(b'"later"'), handle.id)
+
+    assert (await stalled.json())["steps"][-1]["result"] == "later"

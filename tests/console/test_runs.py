@@ -7,7 +7,7 @@ import pytest
 from playwright.async_api import expect
 
 from atfgraph import HandlerError, deny_patterns
-from tests.console.conftest import is_live, link_for
+from tests.console.conftest import copy_showing, is_live, link_for
 from tests.support.waiting import forever, until_status
 
 
@@ -73,6 +73,7 @@ async def test_filters_live_in_the_address(page, node, client):
         f"session={node}": [good],
         f"label={node}%3Da%3Db": [good],
         f"guardrail=rule-{node}": [refused],
+        f"guardrail=*&node={node}": [refused],
         f"id={bad.id[:23]}": [bad],
         f"target={node}.echo&since=1h&caller=key:admin": [refused, bad, good],
         f"node={node}&until=1h": [],
@@ -125,17 +126,15 @@ async def test_a_lost_connection_shows_reconnects_and_catches_up(stranger, relay
     stranger.errors[:] = [each for each in stranger.errors if not re.search("WebSocket|net::ERR", each)]
 
 
-async def test_a_page_that_does_not_answer_is_told_of_a_change_only_once(console, server, node, client):
+async def test_a_page_that_does_not_ask_again_is_sent_only_one_copy(console, server, node, client):
     async with (
         console.ws_connect("/live/", origin=server.url) as stalled,
         console.ws_connect("/live/", origin=server.url) as attentive,
     ):
-        await stalled.send_str("ready")
+        await stalled.send_json({"url": f"/runs/?node={node}"})
         for _ in range(3):
-            await attentive.send_str("ready")
-            await client.traverse(f"{node}.echo")
-            assert await attentive.receive_str() == "changed"
+            await copy_showing(attentive, f"/runs/?node={node}", (await client.submit(f"{node}.echo")).id)
 
-        assert await stalled.receive_str() == "changed"
+        assert (await stalled.receive_str()).startswith("0 200\n")
         with pytest.raises(TimeoutError):
             await stalled.receive(timeout=0.05)

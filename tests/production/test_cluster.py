@@ -65,9 +65,9 @@ async def test_a_link_and_a_console_that_have_been_idle_still_get_updates(cluste
     async with https.ws_connect("/live/", origin=cluster.nginx.tls_url) as live:
         await asyncio.sleep(REDIS_SOCKET_TIMEOUT + 1)  # The idleness is what is tested.
         for _ in range(2):  # The first news may be from before it.
-            await live.send_str("listening")
+            await live.send_json({"url": f"/runs/?node={app.name}"})
             assert await client.traverse(f"{app.name}.answer") == 42
-            assert (await live.receive(timeout=30)).data == "changed"
+            assert (await live.receive(timeout=30)).data.startswith("0 200")
 
 
 async def test_a_rolling_restart_loses_nothing_and_runs_nothing_twice(cluster, client_at, serve_at, app):
