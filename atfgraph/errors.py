@@ -226,7 +226,7 @@ class ModelError(AtfgraphError):
         self.provider_code = provider_code
         self.retryable = retryable
         self.retry_after = retry_after
-        self.usage: Any = None  # What the failed call still cost, when the provider said.
+        self.usage: Any = None  # The `TokenUsage` of a failed call that its provider may still bill.
 
 
 class ModelNotConfigured(ModelError):

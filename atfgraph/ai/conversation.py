@@ -23,6 +23,7 @@ from atfgraph.errors import (
 )
 from atfgraph.joins.join import Call
 from atfgraph.model import Delta, Reply, TokenUsage, ToolCall
+from atfgraph.model.meter import Meter
 
 if TYPE_CHECKING:
     from atfgraph.agent.calling import Calling
@@ -60,7 +61,7 @@ async def converse(
     question.tools = [function.shown() for function in toolbox.functions.values()] or None
     execution = running.get()
     for turn in range(1, max_turns + 1):
-        deltas = RecordedCall(execution, question).deltas() if execution else question.put()
+        deltas = RecordedCall(execution, question).deltas() if execution else question.put(Meter())
         async with contextlib.aclosing(deltas):
             async for delta in deltas:
                 yield delta

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from atfgraph import tracing
 from atfgraph.errors import ModelError
-from atfgraph.model import ChatModel, Delta, Message
+from atfgraph.model import ChatModel, Delta, Message, ModelRouter
+from atfgraph.model.meter import Meter
 from atfgraph.wire import payload
 
 if TYPE_CHECKING:
@@ -30,14 +31,14 @@ class Question:
         asked = self.model or "", self.messages, getattr(self.schema, "__name__", ""), self.tools or (), self.options
         return payload.canonical(payload.encode(asked, "question"))
 
-    def put(self) -> AsyncGenerator[Delta, None]:
+    def put(self, meter: Meter) -> AsyncGenerator[Delta, None]:
         """Yield the text, if it is streamed. The last delta carries the reply."""
-        return self._put_traced() if tracing.is_on() else self._put()
+        return self._put_traced(meter) if tracing.is_on() else self._put(meter)
 
-    async def _put_traced(self) -> AsyncGenerator[Delta, None]:
+    async def _put_traced(self, meter: Meter) -> AsyncGenerator[Delta, None]:
         span, reply, failure = tracing.ModelSpan(self.provider.model_name(self.model), self.options), None, None
         try:
-            async with contextlib.aclosing(self._put()) as deltas:
+            async with contextlib.aclosing(self._put(meter)) as deltas:
                 async for delta in deltas:
                     reply = delta.reply
                     yield delta
@@ -45,17 +46,20 @@ class Question:
             failure = error
             raise
         finally:
-            span.end(
-                reply.usage if reply else getattr(failure, "usage", None),
-                reply.finish_reason if reply else None,
-                failure,
-            )
+            span.end(meter.calls[-1] if meter.calls else None, reply.finish_reason if reply else None, failure)
 
-    async def _put(self) -> AsyncGenerator[Delta, None]:
+    async def _put(self, meter: Meter) -> AsyncGenerator[Delta, None]:
+        provider = self.provider
         options = {"model": self.model, "schema": self.schema, "tools": self.tools, **self.options}
-        if not self.is_streamed:
-            yield Delta("", await self.provider.complete(self.messages, **options))
-            return
-        async with contextlib.aclosing(self.provider.stream(self.messages, **options)) as deltas:
-            async for delta in deltas:
-                yield delta
+        sending: contextlib.AbstractContextManager[None]
+        if isinstance(provider, ModelRouter):  # Only it knows when a call leaves, and for which model.
+            sending, options["meter"] = contextlib.nullcontext(), meter
+        else:
+            sending = meter.sending(provider.model_name(self.model))
+        with sending:
+            if not self.is_streamed:
+                yield meter.heard(Delta("", await provider.complete(self.messages, **options)))
+                return
+            async with contextlib.aclosing(provider.stream(self.messages, **options)) as deltas:
+                async for delta in deltas:
+                    yield meter.heard(delta)

@@ -12,6 +12,7 @@ from atfgraph.ai.tokens import TokenLog, log_whole
 from atfgraph.errors import HandlerError, ModelError, ModelNotConfigured
 from atfgraph.guardrails.holding import held
 from atfgraph.model import Delta, Reply, TokenUsage
+from atfgraph.model.meter import Meter
 from atfgraph.runtime.execution import Execution
 from atfgraph.runtime.expectations import MODEL
 from atfgraph.runtime.journal import SKIPPABLE
@@ -40,6 +41,7 @@ class RecordedCall:
         self._execution, self._question = execution, question
         self._key = execution.journal.key(b"model", question.identity())
         self._unanswered_key = f"{self._key}:unanswered"
+        self._meter, self._counted = Meter(), 0
         self._is_held = held.get() is not None
         self._prompt = (
             "a prompt that is withheld"  # It may quote an earlier reply, and it can end up in an error.
@@ -74,34 +76,35 @@ class RecordedCall:
         execution, question = self._execution, self._question
         if self._unanswered_key not in execution.journal.records:
             await self._meet_expectations()
+        execution.require_lease()  # A call that could be neither recorded nor counted is not made.
         log = TokenLog(execution) if question.is_streamed and not self._is_held else None
         recorded, last, failure = _Recorded(self._prompt, execution.task.attempt), Delta(), None
+        is_answered = True
+        execution.before_leaving.append(self._count)
         try:
             await self._reserve()
-            async with contextlib.aclosing(question.put()) as deltas:
+            async with contextlib.aclosing(question.put(self._meter)) as deltas:
                 async for last in deltas:
                     if log:
                         log.add(last)
                     if last.reply is None:
                         recorded.pieces.append(str(last))
                         yield last
+            recorded.reply, recorded.pieces = last.reply, []
         except GeneratorExit:
-            if not execution.is_over:  # The call still happened, at a cost that is not known.
-                unknown = TokenUsage(model=question.provider.model_name(question.model))
-                self._keep(recorded, unknown).add_done_callback(asyncio.Future.exception)
-            raise
+            raise  # The pieces that were read are its answer.
         except BaseException as error:
             if not isinstance(error, ModelError) or isinstance(error, ModelNotConfigured):
-                if not execution.is_over:  # So that a woken handler may make the call again.
-                    execution.save(self._unanswered_key, "outcome", NULL).add_done_callback(asyncio.Future.exception)
+                is_answered = False
                 raise
             failure, recorded.error = error, {name: getattr(error, name) for name in _ERROR_FIELDS}
-        else:
-            recorded.reply, recorded.pieces = last.reply, []
         finally:
-            if log:
-                log.flush()
-        await self._keep(recorded, last.reply.usage if last.reply else getattr(failure, "usage", None))
+            execution.before_leaving.remove(self._count)
+            writes = [] if execution.is_over else self._write_down(recorded if is_answered else None, log)
+        execution.require_lease()
+        for write in reversed(writes):
+            # Shielded, since a cancelled write that has not left yet is withdrawn.
+            await asyncio.shield(write)
         if self._is_held:
             self._log_whole(recorded)
         yield failure or last
@@ -138,12 +141,25 @@ class RecordedCall:
             )
             await self._execution.write(ops.RESERVE_MODEL_CALL, request)
 
-    def _keep(self, recorded: _Recorded, usage: TokenUsage | None) -> "asyncio.Future[Any]":
-        counted = [count(self._execution, usage)] if usage else []
-        kind: RecordKind = "held_model" if self._is_held else "model"
-        return asyncio.gather(
-            *counted, self._execution.save(self._key, kind, msgspec.Raw(msgspec.json.encode(recorded)))
-        )
+    def _write_down(self, recorded: _Recorded | None, log: TokenLog | None) -> "list[asyncio.Future[Any]]":
+        """The record goes before the events, which is the order in which the server puts them in one commit."""
+        if recorded is None:  # So that a woken handler may make the call again.
+            saved = self._execution.save(self._unanswered_key, "outcome", NULL)
+        else:
+            kind: RecordKind = "held_model" if self._is_held else "model"
+            saved = self._execution.save(self._key, kind, msgspec.Raw(msgspec.json.encode(recorded)))
+        saved.add_done_callback(asyncio.Future.exception)
+        if log:
+            log.flush()
+        return [saved, *self._count()]
+
+    def _count(self) -> "list[asyncio.Future[Any]]":
+        """Count what has been sent, whether or not it has ended."""
+        writes = [count(self._execution, usage) for usage in self._meter.calls[self._counted :]]
+        self._counted += len(writes)
+        for write in writes:
+            write.add_done_callback(asyncio.Future.exception)
+        return writes
 
 
 def count(execution: Execution, usage: TokenUsage, key: str | None = None) -> "asyncio.Future[Any]":

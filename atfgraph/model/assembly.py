@@ -37,7 +37,7 @@ class Frame(Struct):
 class Assembly:
     def __init__(self, model: str, structure: Structure | None, url: str | None = None) -> None:
         self.finish_reason: str | None = None
-        self._asked_for = self._model = model
+        self.asked_for = self._model = model
         self._structure = structure
         self._url = url
         self._texts: dict[str, list[str]] = {}
@@ -76,9 +76,9 @@ class Assembly:
         return content
 
     def usage(self) -> TokenUsage | None:
-        """Return what the call has used, if the provider has said."""
+        """Return what the call has used, or None if there is no sign that the model has run."""
         if (reported := self._usage) is None:
-            return None
+            return TokenUsage(model=self._model) if self._texts else None
         usage = TokenUsage(model=self._model)
         # No prompt is empty, so a count of 0 is a server's way of not counting.
         if input_tokens := _count(reported, "prompt_tokens"):
@@ -90,11 +90,11 @@ class Assembly:
             usage.cached_input_tokens = _count(reported.get("prompt_tokens_details"), "cached_tokens")
         if isinstance(cost := reported.get("cost"), int | float) and cost >= 0:
             usage.cost = float(cost)
-        usage.cost = cost_of(self._asked_for, usage, url=self._url)
+        usage.cost = cost_of(self.asked_for, usage, url=self._url)
         return usage
 
     def failure(self, problem: str, *, retryable: bool) -> ModelError:
-        error = ModelError(f'Model "{self._asked_for}" {problem}.', retryable=retryable)
+        error = ModelError(f'Model "{self.asked_for}" {problem}.', retryable=retryable)
         error.usage = self.usage()
         return error
 

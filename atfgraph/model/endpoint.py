@@ -11,6 +11,7 @@ import msgspec
 
 from atfgraph.errors import ModelError, ModelNotConfigured
 from atfgraph.model.connections import shared_session
+from atfgraph.model.reply import TokenUsage
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
@@ -59,7 +60,7 @@ class Endpoint:
         )
 
     @asynccontextmanager
-    async def deadline(self) -> AsyncIterator[None]:
+    async def deadline(self, model: str) -> AsyncIterator[None]:
         """Bound a wait on the provider, and report a network failure as a `ModelError`."""
         from aiohttp import ClientError
 
@@ -67,10 +68,12 @@ class Endpoint:
             async with asyncio.timeout(self._timeout):
                 yield
         except TimeoutError:
-            raise ModelError(
+            late = ModelError(
                 f"{self.url} did not answer within {self._timeout:g} s. Try again, or raise the model's timeout.",
                 retryable=True,
-            ) from None
+            )
+            late.usage = TokenUsage(model=model)  # The model was most likely at work.
+            raise late from None
         except (ClientError, OSError) as error:
             # aiohttp's own messages can hold the full URL and bytes of the response.
             underlying = getattr(error, "os_error", None) or getattr(error, "certificate_error", None)

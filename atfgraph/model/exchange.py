@@ -36,7 +36,7 @@ class Exchange:
 
     async def read_stream(self) -> AsyncGenerator[Delta, None]:
         if self.response.content_type == "application/json":  # The server ignored `stream`, or has an error to give.
-            async with self.endpoint.deadline():
+            async with self.endpoint.deadline(self.assembly.asked_for):
                 reply = await self.read_whole()
             yield Delta(reply.text, reply)
             return
@@ -63,12 +63,12 @@ class Exchange:
 
     async def _next_chunk(self) -> bytes:
         try:
-            async with self.endpoint.deadline():
+            async with self.endpoint.deadline(self.assembly.asked_for):
                 return await self.response.content.readany()
         except ModelError as error:
             if self.assembly.finish_reason:
                 return b""  # The answer is whole and paid for; only its usage can be missing.
-            error.usage = self.assembly.usage()
+            error.usage = self.assembly.usage() or error.usage
             raise
 
     async def _drain(self) -> None:

@@ -60,13 +60,13 @@ class HTTPChatModel:
 
     async def complete(self, messages: Sequence[Message], **options: Any) -> Reply:
         """Return the whole reply. `ChatModel` lists the options; any others go to the provider as they are."""
-        async with self._endpoint.deadline():
+        async with self._endpoint.deadline(self.model_name(options.get("model"))):
             exchange = await self._open(messages, False, **options)
             return await exchange.read_whole()
 
     async def stream(self, messages: Sequence[Message], **options: Any) -> AsyncGenerator[Delta, None]:
         """Yield text as it is written. Closing the stream early drops the connection, which stops the model."""
-        async with self._endpoint.deadline():
+        async with self._endpoint.deadline(self.model_name(options.get("model"))):
             exchange = await self._open(messages, True, **options)
         async with aclosing(exchange.read_stream()) as deltas:
             async for delta in deltas:

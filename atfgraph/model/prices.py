@@ -24,6 +24,11 @@ class Price:
         if not all(0 <= rate < math.inf for rate in (self.input, self.output, self.cached_input or 0)):
             raise ValueError(f"{self} has a rate that is negative or not finite. Give dollars for a million tokens.")
 
+    def of(self, input_tokens: int, output_tokens: int, cached_tokens: int) -> float:
+        cached = 0 if self.cached_input is None else min(cached_tokens, input_tokens)
+        cached_cost = cached * (self.cached_input or 0)
+        return ((input_tokens - cached) * self.input + cached_cost + output_tokens * self.output) / 1e6
+
 
 _own_prices: dict[str, Price] = {}
 
@@ -48,23 +53,28 @@ def cost_of(model: str, usage: TokenUsage, *, url: str | None = None) -> float |
     """
     if usage.input_tokens is None or usage.output_tokens is None:
         return usage.cost
-    cached = min(usage.cached_input_tokens or 0, usage.input_tokens)
-
+    tokens = usage.input_tokens, usage.output_tokens, usage.cached_input_tokens or 0
     if price := _own_prices.get(model) or _own_prices.get(usage.model):
-        cached_rate = price.input if price.cached_input is None else price.cached_input
-        fresh = usage.input_tokens - cached
-        return (fresh * price.input + cached * cached_rate + usage.output_tokens * price.output) / 1e6
+        return price.of(*tokens)
     if usage.cost is not None:
         return usage.cost
-
     # The name in the reply is the more exact: the one asked for may be an alias or a deployment.
     listing = _listing(usage.model, url) or _listing(model, url)
-    if listing is None:
-        return None
-    from genai_prices import Usage
+    return None if listing is None else _list_cost(listing, *tokens)
 
-    counts = Usage(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens, cache_read_tokens=cached)
-    return float(listing.get_prices(datetime.now(UTC)).calc_price(counts)["total_price"])
+
+def _list_cost(listing: "ModelInfo", input_tokens: int, output_tokens: int, cached_tokens: int) -> float:
+    """The library's `calc_price` checks its whole registry of units each time, which doubles the CPU of a call."""
+    rates = vars(listing.get_prices(datetime.now(UTC)))
+
+    def rate(name: str) -> float | None:
+        listed = rates.get(name)
+        if tiers := getattr(listed, "tiers", None):
+            listed = next((tier.price for tier in reversed(tiers) if input_tokens > tier.start), listed)
+        return None if listed is None else float(getattr(listed, "base", listed))
+
+    price = Price(rate("input_mtok") or 0, rate("output_mtok") or 0, rate("cache_read_mtok"))
+    return price.of(input_tokens, output_tokens, cached_tokens) + (rate("requests_kcount") or 0) / 1000
 
 
 @lru_cache(maxsize=1024)  # A search runs through thousands of patterns, and misses are common.

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from atfgraph.errors import ModelError, ModelNotConfigured, RateLimitExceeded
+from atfgraph.model.meter import Meter
 from atfgraph.model.protocol import ChatModel
 from atfgraph.model.reply import Delta, Message, Reply
 
@@ -107,20 +108,32 @@ class ModelRouter:
         return all(choice.route.provider.is_priced(choice.model) for choice in self._choices(model, ()))
 
     async def complete(
-        self, messages: Sequence[Message], *, model: str | None = None, needs: Iterable[str] = (), **options: Any
+        self,
+        messages: Sequence[Message],
+        *,
+        model: str | None = None,
+        needs: Iterable[str] = (),
+        meter: Meter | None = None,
+        **options: Any,
     ) -> Reply:
         choices = self._choices(model, needs)
         while True:
             choice = choices.pop(0)
             try:
-                async with self._admitted(choice.route):
+                async with self._admitted(choice, meter):
                     return await choice.route.provider.complete(messages, model=choice.model, **options)
             except (ModelError, RateLimitExceeded) as error:
                 if not _falls_back(choice, error, choices):
                     raise
 
     async def stream(
-        self, messages: Sequence[Message], *, model: str | None = None, needs: Iterable[str] = (), **options: Any
+        self,
+        messages: Sequence[Message],
+        *,
+        model: str | None = None,
+        needs: Iterable[str] = (),
+        meter: Meter | None = None,
+        **options: Any,
     ) -> AsyncGenerator[Delta, None]:
         choices = self._choices(model, needs)
         while True:
@@ -128,7 +141,7 @@ class ModelRouter:
             last = None
             try:
                 async with (
-                    self._admitted(choice.route),
+                    self._admitted(choice, meter),
                     aclosing(choice.route.provider.stream(messages, model=choice.model, **options)) as deltas,
                 ):
                     async for delta in deltas:
@@ -179,11 +192,12 @@ class ModelRouter:
         return ModelNotConfigured(f"No route serves {wanted}. Add one with router.register(). Routes: {routes}.")
 
     @asynccontextmanager
-    async def _admitted(self, route: Route) -> AsyncIterator[None]:
-        limiter = self.limiter
+    async def _admitted(self, choice: Resolution, meter: Meter | None) -> AsyncIterator[None]:
+        limiter, route = self.limiter, choice.route
         async with nullcontext() if limiter is None else limiter.limit(route.limit_key, timeout=self.admission_timeout):
             self.calls[route.name] += 1
-            yield
+            with meter.sending(choice.model) if meter else nullcontext():
+                yield
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:
@@ -193,9 +207,11 @@ def _names(names: Iterable[str]) -> tuple[str, ...]:
 def _falls_back(failed: Resolution, error: ModelError | RateLimitExceeded, remaining: list[Resolution]) -> bool:
     if not remaining:
         return False
-    # A failure that cost something must reach the caller, or its cost would go unrecorded.
-    if isinstance(error, ModelError) and (error.usage or not (error.retryable or error.status in (402, 429))):
-        return False
+    if isinstance(error, ModelError):
+        # A provider that reports tokens is up: what is wrong is its answer, and the caller decides about that.
+        has_answered = error.usage is not None and error.usage.input_tokens is not None
+        if has_answered or not (error.retryable or error.status in (402, 429)):
+            return False
     logger.warning('Route "%s" failed, so "%s" is next: %s', failed.route.name, remaining[0].route.name, error)
     return True
 

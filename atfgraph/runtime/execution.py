@@ -79,6 +79,7 @@ class Execution(Holder):
         self.tasks: list[asyncio.Task[Any]] = []  # Those that the handler has started.
         self.waiters: dict[asyncio.Task[Any] | None, int] = {}  # Those in a wait, with how many they are nested in.
         self.awaited: dict[asyncio.Task[Any] | None, str] = {}  # Those whose wait is only for a child, with its key.
+        self.before_leaving: list[Callable[[], object]] = []  # Last writes, of model calls that are still open.
         self.stirred_at = self.loop.time()
         self.timer: asyncio.TimerHandle | None = None
 
@@ -180,10 +181,16 @@ class Execution(Holder):
         self._report(ops.FAIL, Fail(self.task.step_id, self.task.lease_token, described, failures.retry_after(error)))
 
     def _report(self, operation: Operation[Q, A], body: Q) -> None:
+        self._make_last_writes()
         reply = self.host.channel.request(operation, body)
         reply.add_done_callback(self._completed if operation is ops.COMPLETE else self._reported)
         if not self.is_over:
             self._end()
+
+    def _make_last_writes(self) -> None:
+        if not self.is_over:
+            for write in self.before_leaving:
+                write()
 
     def _completed(self, reply: asyncio.Future[Any]) -> None:
         error = reply.exception()
@@ -254,12 +261,15 @@ class Execution(Holder):
 
     # Writing under the lease.
 
-    def write(self, operation: Operation[Q, A], body: Q) -> asyncio.Future[A]:
+    def require_lease(self) -> None:
         if self.is_over:
             raise ConflictError(
                 f"Attempt {self.task.attempt} of step {self.task.step_id} has ended, so it can write nothing more.",
                 code="lease_lost",
             )
+
+    def write(self, operation: Operation[Q, A], body: Q) -> asyncio.Future[A]:
+        self.require_lease()
         if self._given_up:
             self._record_given_up()
         self.journal.before_write()
@@ -287,6 +297,7 @@ class Execution(Holder):
 
     def mark_progress(self) -> None:
         """Before parking: save the order of outcomes, and how many progress events the replay is to pass over."""
+        self._make_last_writes()
         self._record_given_up()
         self.journal.save()
         if counts := self.journal.progress_counts:

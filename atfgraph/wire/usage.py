@@ -35,12 +35,16 @@ class CallUsage(Request, omit_defaults=False):
 
 
 class ModelUsage(Reply):
-    """A sum of calls. `cost` is None if any of them had no known price."""
+    """A sum of calls. `cost` is None if that of any is unknown.
+
+    The tokens leave out those of the `unmetered_calls`, which were cut off or whose provider did not report them.
+    """
 
     calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = 0.0
+    unmetered_calls: int = 0
 
     @property
     def total_tokens(self) -> int:
@@ -48,6 +52,7 @@ class ModelUsage(Reply):
 
     def add(self, other: "ModelUsage") -> None:
         self.calls += other.calls
+        self.unmetered_calls += other.unmetered_calls
         self.input_tokens += other.input_tokens
         self.output_tokens += other.output_tokens
         self.cost = None if self.cost is None or other.cost is None else self.cost + other.cost
@@ -68,6 +73,8 @@ class Usage(ModelUsage):
 
     @classmethod
     def of_calls(cls, calls: Iterable[CallUsage]) -> "Usage":
-        return cls.of(
-            (each.model, ModelUsage(1, each.input_tokens or 0, each.output_tokens or 0, each.cost)) for each in calls
-        )
+        def alone(call: CallUsage) -> ModelUsage:
+            is_unmetered = call.input_tokens is None or call.output_tokens is None
+            return ModelUsage(1, call.input_tokens or 0, call.output_tokens or 0, call.cost, int(is_unmetered))
+
+        return cls.of((call.model, alone(call)) for call in calls)

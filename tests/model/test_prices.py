@@ -1,8 +1,13 @@
 """What calls cost."""
 
+from datetime import UTC, datetime
+
 import pytest
+from genai_prices import Usage
+from genai_prices.data_snapshot import get_snapshot
 
 from atfgraph.model import HTTPChatModel, Price, TokenUsage, cost_of, is_priced, set_price
+from atfgraph.model.prices import _list_cost
 from tests.model.provider import QUESTION, USAGE, says
 
 USED = TokenUsage(input_tokens=1000, output_tokens=100)
@@ -20,6 +25,17 @@ def test_a_listed_model_costs_its_list_price(name):
 def test_an_unlisted_local_or_rateless_model_has_no_cost_rather_than_zero(name):
     assert not is_priced(name)
     assert cost_of(name, USED) is None
+
+
+@pytest.mark.parametrize("tokens", [(1000, 100, 0), (1000, 100, 400), (200_000, 1, 0), (900_000, 5000, 300_000)])
+def test_every_list_cost_is_what_the_price_library_works_out(tokens):
+    used = Usage(input_tokens=tokens[0], output_tokens=tokens[1], cache_read_tokens=tokens[2])
+
+    for provider in get_snapshot().providers:
+        for listing in provider.models:
+            if (rates := listing.get_prices(datetime.now(UTC))).input_mtok is not None:
+                theirs = float(rates.calc_price(used)["total_price"])
+                assert _list_cost(listing, *tokens) == pytest.approx(theirs), listing.id
 
 
 def test_unknown_token_counts_give_an_unknown_cost():
