@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from atfgraph.context import running
 
 if TYPE_CHECKING:
-    from atfgraph.model import TokenUsage
+    from atfgraph.model.meter import Meter
     from atfgraph.wire.workers import Task
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
@@ -93,31 +93,33 @@ def attempt(task: "Task") -> Iterator[None]:
             raise
 
 
-class ModelSpan:
+@contextlib.contextmanager
+def model_call(model: str, options: dict[str, Any], meter: "Meter") -> Iterator[None]:
     """Follows the GenAI conventions. It is never made current, since a stream's reader runs in between its pieces."""
+    from opentelemetry import trace
 
-    def __init__(self, model: str, options: dict[str, Any]) -> None:
-        from opentelemetry import trace
-
-        asked = {f"gen_ai.request.{name}": options.get(name) for name in _REQUEST_OPTIONS}
-        execution = running.get()
-        asked["gen_ai.conversation.id"] = execution.task.session_id if execution else None
-        # The conventions name a provider by the API that it speaks.
-        facts = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": "openai", "gen_ai.request.model": model}
-        self._span = trace.get_tracer("atfgraph").start_span(
-            f"chat {model}", kind=trace.SpanKind.CLIENT, attributes=_known(facts | asked)
-        )
-
-    def end(self, usage: "TokenUsage | None", finish_reason: str | None, error: Exception | None) -> None:
-        facts: dict[str, Any] = {"gen_ai.response.finish_reasons": [finish_reason] if finish_reason else None}
-        if usage:
-            facts |= {
+    asked = {f"gen_ai.request.{name}": options.get(name) for name in _REQUEST_OPTIONS}
+    execution = running.get()
+    asked["gen_ai.conversation.id"] = execution.task.session_id if execution else None
+    # The conventions name a provider by the API that it speaks.
+    facts = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": "openai", "gen_ai.request.model": model}
+    span = trace.get_tracer("atfgraph").start_span(
+        f"chat {model}", kind=trace.SpanKind.CLIENT, attributes=_known(facts | asked)
+    )
+    try:
+        yield
+    except Exception as error:
+        _failed(span, error)
+        raise
+    finally:
+        if meter.reply and meter.reply.finish_reason:
+            span.set_attribute("gen_ai.response.finish_reasons", [meter.reply.finish_reason])
+        for usage in meter.calls[-1:]:
+            used = {
                 "gen_ai.response.model": usage.model or None,
                 "gen_ai.usage.input_tokens": usage.input_tokens,
                 "gen_ai.usage.output_tokens": usage.output_tokens,
                 "gen_ai.usage.cache_read.input_tokens": usage.cached_input_tokens,
             }
-        self._span.set_attributes(_known(facts))
-        if error:
-            _failed(self._span, error)
-        self._span.end()
+            span.set_attributes(_known(used))
+        span.end()

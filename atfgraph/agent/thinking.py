@@ -1,10 +1,12 @@
 """How an agent asks models."""
 
+import asyncio
+import contextlib
 from collections.abc import AsyncGenerator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from atfgraph.agent.lasting import Lasting
-from atfgraph.ai.conversation import Text, converse
+from atfgraph.ai.conversation import Conversation, Text
 from atfgraph.ai.question import Question
 from atfgraph.ai.recording import count
 from atfgraph.ai.tools import Tool, Toolbox, look_up, one_version_each
@@ -38,6 +40,15 @@ async def _close(deltas: AsyncGenerator[Delta, None]) -> None:
     await deltas.aclose()
 
 
+async def _from_handlers_loop(deltas: AsyncGenerator[Delta, None]) -> AsyncGenerator[Delta, None]:
+    """For a sync handler, which reads the stream on a loop of its own."""
+    try:
+        while (delta := await _next_of(deltas)) is not None:
+            yield delta
+    finally:
+        await _close(deltas)
+
+
 class Thinking(Lasting):
     model: ChatModel | str | None
 
@@ -49,7 +60,6 @@ class Thinking(Lasting):
         messages: Sequence[Message] = (),
         schema: "type[BaseModel] | None" = None,
         model: ChatModel | str | None = None,
-        is_streamed: bool = False,
         **options: Any,
     ) -> Question:
         said = [*([{"role": "system", "content": system}] if system else []), *(messages or ())]
@@ -61,11 +71,11 @@ class Thinking(Lasting):
         name = chosen if isinstance(chosen, str) else None
         provider = next((each for each in (model, self.model) if each is not None and not isinstance(each, str)), None)
         options = {key: value for key, value in options.items() if value is not None}
-        return Question(provider or model_from_environment(name), name, said, schema, None, options, is_streamed)
+        return Question(provider or model_from_environment(name), name, said, schema, None, options)
 
-    async def _converse(self, question: Question, tools: Tools, max_turns: int) -> AsyncGenerator[Delta, None]:
-        functions = [await look_up(self, tool) for tool in one_version_each(tools or ())]
-        return converse(self, question, Toolbox(functions), max_turns)
+    async def _converse(self, question: Question, tools: Tools, max_turns: int) -> Conversation:
+        functions = [await look_up(self, tool) for tool in one_version_each(tools)] if tools else []
+        return Conversation(self, question, Toolbox(functions), max_turns)
 
     @overload
     async def ai(
@@ -96,20 +106,20 @@ class Thinking(Lasting):
 
     @on_handlers_loop
     async def _answer(self, question: Question, tools: Tools, max_turns: int) -> Text:
-        return Text.of([delta.reply async for delta in await self._converse(question, tools, max_turns) if delta.reply])
+        return await (await self._converse(question, tools, max_turns)).complete()
 
     async def ai_stream(
         self, user: Content | None = None, *, tools: Tools = (), max_turns: int = 10, **options: Any
     ) -> AsyncGenerator[Delta, None]:
         """`ai`, yielding the text as it is written. The step's caller gets it as `token` events."""
-        question = self.question(user, is_streamed=True, **options)
-        deltas = await self._converse(question, tools, max_turns)
-        try:
-            while (delta := await _next_of(deltas)) is not None:
+        question = self.question(user, **options)
+        deltas = (await self._converse(question, tools, max_turns)).stream()
+        if (execution := running.get()) and execution.loop is not asyncio.get_running_loop():
+            deltas = _from_handlers_loop(deltas)
+        async with contextlib.aclosing(deltas):
+            async for delta in deltas:
                 if delta:
                     yield delta
-        finally:
-            await _close(deltas)
 
     @on_handlers_loop
     async def record_usage(

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -39,45 +40,60 @@ class Text(str):
 
     @classmethod
     def of(cls, replies: Sequence[Reply]) -> Self:
-        def total(name: str) -> Any:
-            parts = [getattr(reply.usage, name) for reply in replies]
-            return None if None in parts else sum(parts)
-
-        text = cls(replies[-1].text)
-        text.model = replies[-1].model
-        names = ("input_tokens", "output_tokens", "cached_input_tokens", "cost")
-        text.usage = (
-            replies[0].usage
-            if len(replies) == 1
-            else TokenUsage(model=text.model, **{name: total(name) for name in names})
-        )
+        last = replies[-1]
+        text = cls(last.text)
+        text.model, text.usage = last.model, last.usage
+        if len(replies) > 1:
+            text.usage = TokenUsage(model=last.model)
+            for name in ("input_tokens", "output_tokens", "cached_input_tokens", "cost"):
+                parts = [getattr(reply.usage, name) for reply in replies]
+                setattr(text.usage, name, None if None in parts else sum(parts))
         return text
 
 
-async def converse(
-    agent: "Calling", question: Question, toolbox: Toolbox, max_turns: int, delegate: Delegate | None = None
-) -> AsyncGenerator[Delta, None]:
-    """Yield every turn's deltas. The last of each turn carries that turn's reply."""
-    question.tools = [function.shown() for function in toolbox.functions.values()] or None
-    execution = running.get()
-    for turn in range(1, max_turns + 1):
-        deltas = RecordedCall(execution, question).deltas() if execution else question.put(Meter())
-        async with contextlib.aclosing(deltas):
-            async for delta in deltas:
-                yield delta
-        assert delta.reply is not None
-        if not delta.reply.tool_calls:
-            return
-        if turn < max_turns:
-            answers = await _answers(agent, toolbox, delta.reply.tool_calls, delegate)
-            results = [
-                {"role": "tool", "tool_call_id": asked.id, "content": answer}
-                for asked, answer in zip(delta.reply.tool_calls, answers, strict=True)
-            ]
-            question.messages = [*question.messages, delta.reply.message, *results]
-    raise HandlerError(
-        f"The model was still calling tools after {max_turns} turns. Raise max_turns.", code="max_turns_exceeded"
-    )
+class Conversation:
+    def __init__(
+        self, agent: "Calling", question: Question, toolbox: Toolbox, max_turns: int, delegate: Delegate | None = None
+    ) -> None:
+        self._agent, self._question, self._toolbox = agent, question, toolbox
+        self._max_turns, self._delegate = max_turns, delegate
+        self._execution = running.get()
+        question.tools = [function.shown() for function in toolbox.functions.values()] or None
+
+    async def complete(self) -> Text:
+        execution, question, replies = self._execution, self._question, list[Reply]()
+        while True:
+            replies.append(
+                await (RecordedCall(execution, question).complete() if execution else question.complete(Meter()))
+            )
+            if not replies[-1].tool_calls:
+                return Text.of(replies)
+            await self._use_tools(replies[-1], len(replies))
+
+    async def stream(self) -> AsyncGenerator[Delta, None]:
+        """Yield every turn's deltas. The last of each turn carries that turn's reply."""
+        execution, question = self._execution, self._question
+        for turn in itertools.count(1):
+            deltas = RecordedCall(execution, question).stream() if execution else question.stream(Meter())
+            async with contextlib.aclosing(deltas):
+                async for delta in deltas:
+                    yield delta
+            assert delta.reply is not None
+            if not delta.reply.tool_calls:
+                return
+            await self._use_tools(delta.reply, turn)
+
+    async def _use_tools(self, reply: Reply, turn: int) -> None:
+        if turn >= self._max_turns:
+            raise HandlerError(
+                f"The model was still calling tools after {turn} turns. Raise max_turns.", code="max_turns_exceeded"
+            )
+        answers = await _answers(self._agent, self._toolbox, reply.tool_calls, self._delegate)
+        results = [
+            {"role": "tool", "tool_call_id": asked.id, "content": answer}
+            for asked, answer in zip(reply.tool_calls, answers, strict=True)
+        ]
+        self._question.messages = [*self._question.messages, reply.message, *results]
 
 
 async def _answers(agent: "Calling", toolbox: Toolbox, calls: list[ToolCall], delegate: Delegate | None) -> list[str]:

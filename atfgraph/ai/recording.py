@@ -24,6 +24,7 @@ from atfgraph.wire.workers import RecordKind, RecordUsage, ReserveModelCall
 from atfgraph.wording import first_line
 
 _ERROR_FIELDS = ("message", "code", "status", "provider_code", "retryable", "retry_after")
+_UNANSWERED = ":unanswered"
 
 
 class _Recorded(msgspec.Struct, omit_defaults=True):
@@ -35,103 +36,85 @@ class _Recorded(msgspec.Struct, omit_defaults=True):
     error: dict[str, Any] | None = None
     pieces: list[str] = []  # What the handler read of a stream that broke, or that it stopped reading.
 
+    @property
+    def text(self) -> str:
+        return self.reply.text if self.reply else "".join(self.pieces)
+
 
 class RecordedCall:
+    """One question, put by either `complete` or `stream`. `with self:` encloses the wait on the provider."""
+
+    _log: TokenLog | None = None
+    _failure: ModelError | None = None
+
     def __init__(self, execution: Execution, question: Question) -> None:
         self._execution, self._question = execution, question
         self._key = execution.journal.key(b"model", question.identity())
-        self._unanswered_key = f"{self._key}:unanswered"
-        self._meter, self._counted = Meter(), 0
+        self._meter = Meter()
         self._is_held = held.get() is not None
-        self._prompt = (
+        self._is_replayed = self._key in execution.journal.records
+        prompt = (
             "a prompt that is withheld"  # It may quote an earlier reply, and it can end up in an error.
             if self._is_held
             else first_line(repr(question.messages[-1].get("content"))[:700], 600)
         )
+        self._recorded = _Recorded(prompt, execution.task.attempt)
 
-    async def deltas(self) -> AsyncGenerator[Delta, None]:
-        """Yield the text, if it is streamed. The last delta carries the reply."""
+    async def complete(self) -> Reply:
         journal = self._execution.journal
         # From the start, so that what other branches get meanwhile is known to have raced with it.
         journal.ask()
         try:
-            async with contextlib.aclosing(self._replay() if self._key in journal.records else self._ask()) as parts:
-                async for last in parts:
-                    if isinstance(last, Delta) and last.reply is None:
-                        yield last
-            if turn := journal.turn(self._key):
-                await turn
+            await self._begin()
+            if not self._is_replayed:
+                with self:
+                    await self._reserve()
+                    self._recorded.reply = await self._question.complete(self._meter)
+                await self._keep()
+            return await self._outcome()
         finally:
             journal.withdraw()
-        if isinstance(last, Exception):
-            raise last
-        yield last
 
-    async def _meet_expectations(self) -> None:
-        if (expectations := self._execution.expectations) and not self._key.startswith(SKIPPABLE):
-            await expectations.meet(MODEL, self._key, self._prompt)
-
-    async def _ask(self) -> AsyncGenerator[Delta | ModelError, None]:
-        """A failure is yielded, since it is an outcome too and must wait for its turn."""
-        execution, question = self._execution, self._question
-        if self._unanswered_key not in execution.journal.records:
-            await self._meet_expectations()
-        execution.require_lease()  # A call that could be neither recorded nor counted is not made.
-        log = TokenLog(execution) if question.is_streamed and not self._is_held else None
-        recorded, last, failure = _Recorded(self._prompt, execution.task.attempt), Delta(), None
-        is_answered = True
-        execution.before_leaving.append(self._count)
+    async def stream(self) -> AsyncGenerator[Delta, None]:
+        """The last delta carries the reply."""
+        execution, last = self._execution, None
+        execution.journal.ask()
         try:
-            await self._reserve()
-            async with contextlib.aclosing(question.put(self._meter)) as deltas:
-                async for last in deltas:
-                    if log:
-                        log.add(last)
-                    if last.reply is None:
-                        recorded.pieces.append(str(last))
-                        yield last
-            recorded.reply, recorded.pieces = last.reply, []
-        except GeneratorExit:
-            raise  # The pieces that were read are its answer.
-        except BaseException as error:
-            if not isinstance(error, ModelError) or isinstance(error, ModelNotConfigured):
-                is_answered = False
-                raise
-            failure, recorded.error = error, {name: getattr(error, name) for name in _ERROR_FIELDS}
+            await self._begin()
+            recorded = self._recorded
+            if self._is_replayed:
+                # A reader keeps only the latest attempt's tokens, so this attempt needs its own.
+                if self._is_held or recorded.attempt != execution.task.attempt:
+                    log_whole(execution, self._key, recorded.text)
+                for piece in recorded.pieces:
+                    yield Delta(piece)
+            else:
+                self._log = log = None if self._is_held else TokenLog(execution)
+                with self:
+                    await self._reserve()
+                    async with contextlib.aclosing(self._question.stream(self._meter)) as deltas:
+                        async for last in deltas:
+                            if log:
+                                log.add(last)
+                            if last.reply is None:
+                                recorded.pieces.append(str(last))
+                                yield last
+                    recorded.reply, recorded.pieces = self._meter.reply, []
+                await self._keep()
+                if self._is_held:
+                    log_whole(execution, self._key, recorded.text)
+            reply = await self._outcome()
         finally:
-            execution.before_leaving.remove(self._count)
-            writes = [] if execution.is_over else self._write_down(recorded if is_answered else None, log)
-        execution.require_lease()
-        for write in reversed(writes):
-            # Shielded, since a cancelled write that has not left yet is withdrawn.
-            await asyncio.shield(write)
-        if self._is_held:
-            self._log_whole(recorded)
-        yield failure or last
+            execution.journal.withdraw()
+        yield Delta(reply.text, reply) if last is None else last
 
-    async def _replay(self) -> AsyncGenerator[Delta | ModelError, None]:
-        await self._meet_expectations()
-        execution = self._execution
-        recorded = msgspec.json.decode(execution.journal.records[self._key], type=_Recorded)
-        # A reader keeps only the latest attempt's tokens, so this attempt needs its own.
-        if self._is_held or recorded.attempt != execution.task.attempt:
-            self._log_whole(recorded)
-        for piece in recorded.pieces:
-            yield Delta(piece)
-        if recorded.error:
-            yield ModelError(**recorded.error)
-        elif recorded.reply:
-            yield Delta(recorded.reply.text if self._question.is_streamed else "", recorded.reply)
-        else:
-            raise HandlerError(
-                "This handler read further into a model's stream than it did before it was replayed. "
-                "Stop on what the text says, not on the time, or read the stream inside app.once.",
-                code="replay_diverged",
-            )
-
-    def _log_whole(self, recorded: _Recorded) -> None:
-        if self._question.is_streamed:
-            log_whole(self._execution, self._key, recorded.reply.text if recorded.reply else "".join(recorded.pieces))
+    async def _begin(self) -> None:
+        records, expectations = self._execution.journal.records, self._execution.expectations
+        is_expected = self._is_replayed or self._key + _UNANSWERED not in records
+        if expectations and is_expected and not self._key.startswith(SKIPPABLE):
+            await expectations.meet(MODEL, self._key, self._recorded.prompt)
+        if self._is_replayed:
+            self._recorded = msgspec.json.decode(records[self._key], type=_Recorded)
 
     async def _reserve(self) -> None:
         if (task := self._execution.task).has_budget:
@@ -141,31 +124,79 @@ class RecordedCall:
             )
             await self._execution.write(ops.RESERVE_MODEL_CALL, request)
 
-    def _write_down(self, recorded: _Recorded | None, log: TokenLog | None) -> "list[asyncio.Future[Any]]":
-        """The record goes before the events, which is the order in which the server puts them in one commit."""
-        if recorded is None:  # So that a woken handler may make the call again.
-            saved = self._execution.save(self._unanswered_key, "outcome", NULL)
-        else:
-            kind: RecordKind = "held_model" if self._is_held else "model"
-            saved = self._execution.save(self._key, kind, msgspec.Raw(msgspec.json.encode(recorded)))
-        saved.add_done_callback(asyncio.Future.exception)
-        if log:
-            log.flush()
-        return [saved, *self._count()]
+    def __enter__(self) -> None:
+        self._execution.require_lease()  # A call that could be neither recorded nor counted is not made.
+        self._execution.before_leaving.append(self._count_unawaited)
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        """A provider's failure is held back, since it is an outcome too and must wait for its turn."""
+        execution = self._execution
+        if isinstance(error, ModelError) and not isinstance(error, ModelNotConfigured):
+            self._failure, self._recorded.error = error, {name: getattr(error, name) for name in _ERROR_FIELDS}
+            return True
+        if error is not None:
+            execution.before_leaving.remove(self._count_unawaited)
+            if not execution.is_over:
+                if isinstance(error, GeneratorExit):  # The pieces that were read are its answer.
+                    _unawaited([self._save()])
+                else:  # So that a woken handler may make the call again.
+                    execution.save_unawaited(self._key + _UNANSWERED, NULL)
+                self._count_unawaited()
+        return False
+
+    async def _keep(self) -> None:
+        writes = []
+        try:
+            writes = [self._save(), *self._count()]
+            for write in reversed(writes):
+                await write
+        except BaseException:
+            _unawaited(writes)
+            if not self._execution.is_over:  # A write that is cancelled before it has left is withdrawn.
+                self._count_unawaited()
+            raise
+        finally:
+            self._execution.before_leaving.remove(self._count_unawaited)
+
+    def _save(self) -> "asyncio.Future[Any]":
+        kind: RecordKind = "held_model" if self._is_held else "model"
+        return self._execution.save(self._key, kind, msgspec.Raw(msgspec.json.encode(self._recorded)))
 
     def _count(self) -> "list[asyncio.Future[Any]]":
-        """Count what has been sent, whether or not it has ended."""
-        writes = [count(self._execution, usage) for usage in self._meter.calls[self._counted :]]
-        self._counted += len(writes)
-        for write in writes:
-            write.add_done_callback(asyncio.Future.exception)
-        return writes
+        """Count what has been sent, whether or not it has ended. The keys make it safe to repeat."""
+        if self._log:
+            self._log.flush()
+        name = f"{self._key}:{self._execution.task.lease_token}"
+        return [count(self._execution, usage, f"{name}:{place}") for place, usage in enumerate(self._meter.calls)]
+
+    def _count_unawaited(self) -> None:
+        _unawaited(self._count())
+
+    async def _outcome(self) -> Reply:
+        recorded = self._recorded
+        if not (recorded.reply or recorded.error):
+            raise HandlerError(
+                "This handler read further into a model's stream than it did before it was replayed. "
+                "Stop on what the text says, not on the time, or read the stream inside app.once.",
+                code="replay_diverged",
+            )
+        if turn := self._execution.journal.turn(self._key):
+            await turn
+        if recorded.reply is None:
+            raise self._failure or ModelError(**recorded.error or {})
+        return recorded.reply
 
 
-def count(execution: Execution, usage: TokenUsage, key: str | None = None) -> "asyncio.Future[Any]":
+def _unawaited(writes: "list[asyncio.Future[Any]]") -> None:
+    """If the lease has gone, the next write says so."""
+    for write in writes:
+        write.add_done_callback(lambda done: done.cancelled() or done.exception())
+
+
+def count(execution: Execution, usage: TokenUsage, key: str | None) -> "asyncio.Future[Any]":
     """A call with a `key` counts once, however often it is sent."""
-    model = "".join(filter(str.isprintable, usage.model))[:255] or "unknown"
-    call = CallUsage(model, usage.input_tokens, usage.output_tokens, usage.cost)
+    model = usage.model if usage.model.isprintable() else "".join(filter(str.isprintable, usage.model))
+    call = CallUsage(model[:255] or "unknown", usage.input_tokens, usage.output_tokens, usage.cost)
     return execution.write(
         ops.RECORD_USAGE, RecordUsage(execution.task.step_id, execution.task.lease_token, call, key or new_id())
     )

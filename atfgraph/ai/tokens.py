@@ -26,8 +26,9 @@ class TokenLog:
             self._tick()
 
     def flush(self) -> None:
-        _write(self._execution, "".join(self._pieces), new_id())
-        self._pieces.clear()
+        if self._pieces:
+            _write(self._execution, "".join(self._pieces), new_id())
+            self._pieces.clear()
 
     def _tick(self) -> None:
         self._timer = self._execution.loop.call_later(_BATCH_SECONDS, self._tick) if any(self._pieces) else None

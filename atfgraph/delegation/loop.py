@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 
-from atfgraph.ai.conversation import Text, as_text, converse
+from atfgraph.ai.conversation import Conversation, as_text
 from atfgraph.ai.tools import Function, Tool, Toolbox, look_up
 from atfgraph.context import current_context
 from atfgraph.delegation.brief import AGENT_TAG, cycle_through, name_of, target_of
@@ -65,9 +65,10 @@ async def run(user_message: str, asked_by: Annotated[tuple[str, ...], _Unlisted(
         return answers
 
     history = await _history(agent) if context.session_id else []
-    question = agent.question(user_message, system=agent.instructions, messages=history, is_streamed=True)
-    deltas = converse(agent, question, await _toolbox(agent, [*asked_by, agent.name]), agent.brief.max_turns, delegate)
-    text = str(Text.of([delta.reply async for delta in deltas if delta.reply]))
+    question = agent.question(user_message, system=agent.instructions, messages=history)
+    toolbox = await _toolbox(agent, [*asked_by, agent.name])
+    deltas = Conversation(agent, question, toolbox, agent.brief.max_turns, delegate).stream()
+    text = [delta.reply.text async for delta in deltas if delta.reply][-1]
     if context.session_id:
         await _remember(agent, [user_message[:_REMEMBERED_BYTES], text[:_REMEMBERED_BYTES]])
     return {"final_text": text, "subagent_executions": executions}

@@ -1,8 +1,5 @@
 """Reach a provider's chat-completions URL."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -11,7 +8,7 @@ import msgspec
 
 from atfgraph.errors import ModelError, ModelNotConfigured
 from atfgraph.model.connections import shared_session
-from atfgraph.model.reply import TokenUsage
+from atfgraph.model.deadline import Deadline
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
@@ -59,29 +56,8 @@ class Endpoint:
             self._full_url, data=data, headers=self._headers, proxy=self._proxy, allow_redirects=False
         )
 
-    @asynccontextmanager
-    async def deadline(self, model: str) -> AsyncIterator[None]:
-        """Bound a wait on the provider, and report a network failure as a `ModelError`."""
-        from aiohttp import ClientError
-
-        try:
-            async with asyncio.timeout(self._timeout):
-                yield
-        except TimeoutError:
-            late = ModelError(
-                f"{self.url} did not answer within {self._timeout:g} s. Try again, or raise the model's timeout.",
-                retryable=True,
-            )
-            late.usage = TokenUsage(model=model)  # The model was most likely at work.
-            raise late from None
-        except (ClientError, OSError) as error:
-            # aiohttp's own messages can hold the full URL and bytes of the response.
-            underlying = getattr(error, "os_error", None) or getattr(error, "certificate_error", None)
-            cause = getattr(underlying, "strerror", None) or type(error).__name__
-            raise ModelError(
-                f"The connection to {self.url} failed ({cause}). Check the URL, and that the provider is up.",
-                retryable=True,
-            ) from None
+    def deadline(self, model: str) -> "Deadline":
+        return Deadline(self.url, model, self._timeout)
 
     def redact(self, text: str) -> str:
         for secret in self._secrets:

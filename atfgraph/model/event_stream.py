@@ -17,14 +17,15 @@ class EventStream:
 
         events = []
         for line in lines:
+            if not line or line == b"\r":
+                if self._data:
+                    events.append((b"\n".join(self._data), self._is_error))
+                self._data, self._is_error = [], False
+                continue
             field, _, value = line.removeprefix(b"\xef\xbb\xbf").partition(b":")
             value = value.strip()
             if field in (b"data", b"error") and value:  # Older llama.cpp servers have an `error:` field.
                 self._data.append(value)
-            if field == b"error" or (field, value) == (b"event", b"error"):
+            if field == b"error" or (field == b"event" and value == b"error"):
                 self._is_error = True
-            if line in (b"", b"\r"):
-                if self._data:
-                    events.append((b"\n".join(self._data), self._is_error))
-                self._data, self._is_error = [], False
         return events

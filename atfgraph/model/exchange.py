@@ -73,6 +73,8 @@ class Exchange:
 
     async def _drain(self) -> None:
         """A connection is reused only if its response was read to the end, which may come just after [DONE]."""
+        if self.response.content.is_eof():
+            return
         from aiohttp import ClientError
 
         with suppress(ClientError, OSError):

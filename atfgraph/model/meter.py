@@ -1,10 +1,9 @@
 """Keep track of the calls that a provider may bill, including those that never end."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import Self
 
 from atfgraph.errors import ModelError
-from atfgraph.model.reply import Delta, TokenUsage
+from atfgraph.model.reply import Reply, TokenUsage
 
 
 class Meter:
@@ -15,22 +14,25 @@ class Meter:
 
     def __init__(self) -> None:
         self.calls: list[TokenUsage] = []
-        self._is_answered = False
+        self.reply: Reply | None = None
+        self._is_answering = False
 
-    @contextmanager
-    def sending(self, model: str) -> Iterator[None]:
+    def sending(self, model: str) -> Self:
+        """Make the call inside `with meter.sending(model):`."""
         self.calls.append(TokenUsage(model=model))
-        try:
-            yield
-        except Exception as error:
-            if isinstance(error, ModelError) and error.usage:
-                self.calls[-1] = error.usage
-            elif not self._is_answered:  # It was refused, or never left.
-                self.calls.pop()
-            raise
+        return self
 
-    def heard(self, delta: Delta) -> Delta:
-        self._is_answered = True
-        if delta.reply:
-            self.calls[-1] = delta.reply.usage
-        return delta
+    def heard(self, reply: Reply | None) -> None:
+        """Part of the answer has come or, with a `reply`, all of it."""
+        self._is_answering = True
+        if reply:
+            self.reply, self.calls[-1] = reply, reply.usage
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, ModelError) and error.usage:
+            self.calls[-1] = error.usage
+        elif isinstance(error, Exception) and not self._is_answering:  # It was refused, or never left.
+            self.calls.pop()

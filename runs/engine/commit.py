@@ -34,6 +34,9 @@ _ORDER = (
     "finish_steps",
 )
 _RANKS = {sql(name): rank for rank, name in enumerate(_ORDER)}
+# No statement up to this one can tell whether a record came before it. Were records to wait for their step's events,
+# the model calls of one step would take a commit each.
+_MAY_PASS = {sql("save_records"): _RANKS[sql("append_events")]}
 
 
 def _rank(job: Job) -> int:
@@ -110,14 +113,15 @@ class Engine(Batcher):
             job = self._queue.popleft()
             if isinstance(job, Change):
                 rank, before = _rank(job), reached.get(job.step_id, -1)
-                if before > rank or (before == rank and job.subject is None) or job.subject in subjects:
+                is_behind = before > _MAY_PASS.get(job.statement, rank)
+                if is_behind or (before == rank and job.subject is None) or job.subject in subjects:
                     reached[job.step_id] = math.inf
                     later.append(job)
                     continue
                 if job.subject is None:
                     reached[job.step_id] = rank + 0.5
                 else:
-                    reached[job.step_id], job.follows = rank, job.follows or before == rank
+                    reached[job.step_id], job.follows = max(rank, before), job.follows or before == rank
                     subjects.add(job.subject)
             jobs.append(job)
         self._queue.extendleft(reversed(later))

@@ -24,10 +24,10 @@ class Spend(Fenced):
 
     def applied(self, row: Any) -> None:
         if row.problem == "unpriced":
-            model = "a model that was called before it" if self.is_priced else "this model"
+            model = "an earlier model call was cut off or" if self.is_priced else "this model"
             raise BudgetExceeded(
                 f"The call of {self.what} was refused: the budget limits cost, and {model} has no known price. "
-                "Give it one with atfgraph.model.set_price, or limit tokens instead."
+                "Set prices with atfgraph.model.set_price, or limit tokens instead."
             )
         if row.problem:
             raise BudgetExceeded(f"The call of {self.what} was refused: {row.problem} in the budget are spent.")

@@ -176,3 +176,11 @@ async def test_content_sent_as_parts_is_read_as_text(provider, model):
     provider.will(streams(frame([{"type": "thinking", "thinking": []}, {"type": "text", "text": "Hi."}]), DONE))
 
     assert (await streamed_reply(model)).text == "Hi."
+
+
+async def test_a_stream_that_broke_before_any_usage_came_has_unknown_usage_rather_than_none(provider, model):
+    provider.will(streams(frame("Good"), DROP))
+
+    with pytest.raises(ModelError) as failure:
+        await streamed_reply(model)
+    assert (failure.value.usage.output_tokens, failure.value.usage.cost) == (None, None)
