@@ -69,7 +69,8 @@ def payload(mebibytes: int) -> dict[str, Any]:
         return {"id": 1_000_000 + number, "note": "Window seat, one checked bag, no meal. " * 4}
 
     count = mebibytes * 2**20 // len(json.dumps(row(0)) + ", ")
-    return {"lang": "en", "rows": [row(number) for number in range(count)]}
+    rows = [row(number) for number in range(count)]
+    return {"lang": "en", "rows": rows[: count // 2], "by_id": {str(each["id"]): each for each in rows[count // 2 :]}}
 
 
 async def run_check(guardrail: Guardrail, value: object) -> None:
@@ -79,6 +80,7 @@ async def run_check(guardrail: Guardrail, value: object) -> None:
 
 async def measure_guardrails() -> bool:
     row_schema = {"required": ["id"], "properties": {"id": {"type": "integer"}, "note": {"type": "string"}}}
+    by_id_schema = {"allOf": [{"patternProperties": {"^[0-9]+$": row_schema}}], "unevaluatedProperties": False}
     payloads = [payload(size) for size in SIZES_MIB]
     print(f"Milliseconds a check (target: the cost per byte grows less than {TARGET_GROWTH} times)")
     print(" " * 18 + "".join(f"{size:>5} MiB" for size in SIZES_MIB) + "   growth")
@@ -89,6 +91,7 @@ async def measure_guardrails() -> bool:
         require_keys("require_keys", ["lang", "rows"]),
         allowed_values("allowed_values", "lang", ["en", "fr"]),
         json_schema("json_schema", {"properties": {"rows": {"uniqueItems": True, "items": row_schema}}}),
+        json_schema("  unevaluated", {"properties": {"by_id": by_id_schema}}),
     ]:
         seconds = [await median_seconds(partial(run_check, guardrail, value), calls=1, rounds=3) for value in payloads]
         growth = (seconds[-1] / SIZES_MIB[-1]) / (seconds[0] / SIZES_MIB[0])

@@ -1,6 +1,5 @@
 """Show capabilities to a model as functions, and check the calls that it makes."""
 
-import contextlib
 import difflib
 import re
 from collections.abc import Mapping, Sequence
@@ -16,6 +15,8 @@ from atfgraph.model import ToolCall
 from atfgraph.wire.nodes import Capability
 
 if TYPE_CHECKING:
+    from jsonschema_rs import Validator
+
     from atfgraph.agent.calling import Calling
 
 
@@ -54,6 +55,15 @@ class Function:
         required = [name for name in schema.get("required", ()) if name not in self.bind]
         return schema | {"type": "object", "properties": properties, "required": required}
 
+    @cached_property
+    def _validator(self) -> "Validator | None":
+        import jsonschema_rs
+
+        try:
+            return jsonschema_rs.validator_for(self.parameters, offline=True)
+        except ValueError:  # Any worker may have written it. The capability checks its own input in any case.
+            return None
+
     def shown(self) -> dict[str, Any]:
         return {
             "type": "function",
@@ -61,20 +71,14 @@ class Function:
         }
 
     def call(self, text: str) -> Call:
-        import jsonschema
-        import referencing
-        from referencing.exceptions import Unresolvable
-
         try:
             given = msgspec.json.decode(text or "{}", type=dict[str, Any])
         except (msgspec.DecodeError, RecursionError) as error:
             raise BadToolCall(f"The arguments must be a JSON object: {error}.") from None
         arguments = {name: value for name, value in given.items() if name not in self.bind}
-        validator = jsonschema.Draft202012Validator(self.parameters, registry=referencing.Registry())
-        # Pydantic takes patterns that Python does not. The capability checks its own input in any case.
-        with contextlib.suppress(re.error, Unresolvable, RecursionError):
-            if problem := jsonschema.exceptions.best_match(validator.iter_errors(arguments)):
-                raise BadToolCall(f"Invalid arguments at {problem.json_path}: {problem.message[:500]}.")
+        if self._validator and (problem := next(self._validator.iter_errors(arguments), None)):
+            place = ".".join(map(str, ["$", *problem.instance_path]))
+            raise BadToolCall(f"Invalid arguments at {place}: {problem.message[:500]}.")
         return Call(self.target, arguments | dict(self.bind), self.version)
 
 

@@ -68,7 +68,7 @@ def allowed_values(name: str, field: str, values: Iterable[Any], phase: Phase = 
 
 def json_schema(name: str, schema: Mapping[str, Any] | bool, phase: Phase = "output") -> Guardrail:
     """Refuse a value that does not fit a JSON Schema. Every `$ref` must resolve within the schema."""
-    # jsonschema is slow to import, and most programs never need it.
+    # The validator is slow to import, and most programs never need it.
     from atfgraph.guardrails.schema import schema_check
 
     return Guardrail(name, schema_check(f'guardrail "{name}"', schema), phase, "requires a fit to a JSON Schema")

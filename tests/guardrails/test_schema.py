@@ -35,7 +35,7 @@ async def test_a_schema_may_refer_to_its_own_parts():
         ({"propertyNames": {"pattern": "^[a-z]+$"}}, "#/propertyNames/pattern"),
         ({"unevaluatedProperties": False}, "#/unevaluatedProperties"),
         ({"anyOf": [{"type": "null"}, {"maxProperties": 1}]}, "#/anyOf"),
-        ({"$schema": DRAFT_7, "dependencies": {"iban": {}, "card": ["expiry"]}}, "#/dependencies"),
+        ({"$schema": DRAFT_7, "dependencies": {"iban": {}, "card": ["expiry"]}}, '#/dependencies (missing "expiry")'),
         (False, "#"),
     ],
 )
@@ -60,6 +60,17 @@ async def test_unique_items_are_told_apart_as_json(items, unique):
     assert (await refusal(guardrail, items) is None) is unique
 
 
+async def test_unevaluated_parts_of_a_large_value_are_found():
+    """Looked up in a list, these would outlast the test run."""
+    properties = json_schema("shape", {"allOf": [{"patternProperties": {"^k": {}}}], "unevaluatedProperties": False})
+    items = json_schema("shape", {"contains": {"type": "integer"}, "unevaluatedItems": False})
+    keys = dict.fromkeys(f"k{number}" for number in range(400_000))
+
+    assert await refusal(properties, keys) is None
+    assert "unevaluatedProperties" in await refusal(properties, keys | {"other": 1})
+    assert "unevaluatedItems" in await refusal(items, [*range(400_000), "other"])
+
+
 @pytest.mark.parametrize("schema", [{"type": "text"}, {"pattern": "("}, {"required": "id"}, {"$schema": 7}, "object"])
 def test_a_bad_schema_is_refused_when_written(schema):
     with pytest.raises(ValueError, match='schema of guardrail "shape" is invalid'):
@@ -71,18 +82,18 @@ def test_a_reference_to_nothing_is_refused_when_written():
         json_schema("shape", {"items": {"$ref": "#/$defs/missing"}})
 
 
-async def test_a_schema_kept_elsewhere_is_never_fetched(tmp_path):
+def test_a_schema_kept_elsewhere_is_never_fetched(tmp_path):
     elsewhere = tmp_path / "anything.json"
     elsewhere.write_text(json.dumps({}))
     reference = {"$ref": elsewhere.as_uri()}
 
     with pytest.raises(ValueError, match="Nothing is fetched"):
         json_schema("shape", {"properties": {"a": reference}})
-    # Under an unknown keyword, the reference comes to light only when a value is checked.
-    assert "raised" in await refusal(json_schema("shape", {"$ref": "#/unknown", "unknown": reference}), SECRET)
+    with pytest.raises(ValueError, match="does not contain"):
+        json_schema("shape", {"$ref": "#/unknown", "unknown": reference})
 
 
 def test_jsonschema_is_not_imported_until_it_is_needed():
-    program = "import sys, atfgraph.guardrails; print('jsonschema' in sys.modules)"
+    program = "import sys, atfgraph.guardrails; print('jsonschema_rs' in sys.modules)"
 
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"

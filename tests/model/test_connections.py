@@ -109,7 +109,7 @@ async def test_heavy_libraries_wait_for_the_first_call():
     script = """
 import sys, atfgraph.model, atfgraph.testing.scripted
 atfgraph.model.HTTPChatModel("https://example.com", "m")
-print([name for name in ("aiohttp", "pydantic", "jsonschema", "genai_prices", "openai") if name in sys.modules])
+print([name for name in ("aiohttp", "pydantic", "jsonschema_rs", "genai_prices", "openai") if name in sys.modules])
 """
 
     assert await run_python("-c", script) == "[]\n"
