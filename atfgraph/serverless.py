@@ -2,12 +2,14 @@
 
 import asyncio
 import base64
+import contextlib
 import functools
 import json
 import os
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from atfgraph import logs
 from atfgraph.errors import AtfgraphError
 from atfgraph.wire import pings
 
@@ -30,6 +32,7 @@ class ServerlessHost:
         self.app = app
         self.max_seconds = max_seconds
         self._secret = secret
+        self._is_set_up = False
         self._draining: asyncio.Task[int] | None = None
 
         async def asgi(scope: Any, receive: Any, send: Any) -> None:
@@ -44,18 +47,30 @@ class ServerlessHost:
         return await asyncio.shield(self._draining)
 
     async def _drain(self, seconds: float) -> int:
+        from atfgraph.trace_export import export_traces, flush_traces
         from atfgraph.worker import Worker
 
+        loop = asyncio.get_running_loop()
+        ends_at = loop.time() + seconds
+        if not self._is_set_up:  # Not on import: the module may set up its own, or be served by `atfg worker`.
+            logs.set_up()
+            export_traces(self.app.node_id)
+            self._is_set_up = True
         # No new claims in the last third, and what still runs is handed back with time to spare for saying so.
         spare = min(2.5, seconds / 5)
         grace = min(10, seconds / 3 - spare)
-        workers = [Worker(agent, grace_seconds=grace) for agent in self.app.team()]
-        timers = [asyncio.get_running_loop().call_later(seconds - spare - grace, worker.stop) for worker in workers]
+        lead, *subagents = workers = [Worker(agent, grace_seconds=grace) for agent in self.app.team()]
+        timers = [loop.call_at(ends_at - spare - grace, worker.stop) for worker in workers]
         try:
-            await asyncio.gather(*(worker.serve(until_idle=True) for worker in workers))
+            async with contextlib.AsyncExitStack() as team:
+                for subagent in subagents:  # They have nothing to do until the lead asks, so they stay while it does.
+                    await team.enter_async_context(subagent)
+                await lead.serve(until_idle=True)
         finally:
             for timer in timers:
                 timer.cancel()
+            # The process may be frozen as soon as it has answered.
+            await flush_traces(ends_at - spare / 4 - loop.time())
         return sum(worker.accepted for worker in workers)
 
     async def _answer(self, body: bytes, signature: str, max_seconds: float | None = None) -> tuple[int, str]:

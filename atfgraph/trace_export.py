@@ -1,5 +1,6 @@
 """Send this process's spans where the standard OTEL_ variables say."""
 
+import asyncio
 import logging
 import os
 from importlib.metadata import entry_points
@@ -48,3 +49,12 @@ def export_traces(service_name: str) -> None:
     for name in names:
         provider.add_span_processor(BatchSpanProcessor(installed[name].load()()))
     trace.set_tracer_provider(provider)
+
+
+async def flush_traces(seconds: float) -> None:
+    """Send the spans that have ended, waiting at most `seconds` for a collector that is slow or down."""
+    if tracing.is_on():
+        from opentelemetry import trace
+
+        if flush := getattr(trace.get_tracer_provider(), "force_flush", None):
+            await asyncio.wait([asyncio.get_running_loop().run_in_executor(None, flush)], timeout=max(0, seconds))

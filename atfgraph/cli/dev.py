@@ -6,7 +6,8 @@ import importlib.util
 import os
 import signal
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -56,25 +57,45 @@ async def _serve_until_stopped(apps: list[str], folders: set[Path]) -> None:
     stopped = asyncio.Event()
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, stopped.set)
-    workers: list[asyncio.Task[None]] = []
+    is_source = watchfiles.PythonFilter()
+
+    def start() -> list[asyncio.Task[None]]:
+        return [asyncio.create_task(_work(app, stopped)) for app in apps]
+
+    unwatched_since: float | None = time.time()
+    workers = start()
     try:
-        # The workers start at the first tick, by when the watch has begun and no save can be missed.
+        await asyncio.sleep(0)  # Their processes start now, as it takes long to begin watching a huge folder.
         async for changes in watchfiles.awatch(
             *folders,
-            watch_filter=watchfiles.PythonFilter(),
+            watch_filter=is_source,
             stop_event=stopped,
             rust_timeout=_TICK_MS,
             yield_on_timeout=True,
             ignore_permission_denied=True,
         ):
-            if saved := sorted({path for _, path in changes}):
-                say(f"Restarting, as {os.path.relpath(saved[0])} has changed.")
-            if saved or not workers:
+            saved = {path for _, path in changes}
+            if unwatched_since:
+                saved |= await asyncio.to_thread(_saved_since, unwatched_since, folders, is_source.ignore_dirs)
+                unwatched_since = None
+            if saved:
+                say(f"Restarting, as {os.path.relpath(min(saved))} has changed.")
                 await _stop(workers)
                 _forget_bytecode(saved)
-                workers = [asyncio.create_task(_work(app, stopped)) for app in apps]
+                workers = start()
     finally:
         await _stop(workers)
+
+
+def _saved_since(moment: float, folders: set[Path], ignored: Container[str]) -> set[str]:
+    saved, now = set(), time.time()
+    for folder, below, names in (each for top in folders for each in os.walk(top)):
+        below[:] = [name for name in below if name not in ignored]
+        for file in (Path(folder, name) for name in names if name.endswith(".py")):
+            with contextlib.suppress(OSError):
+                if moment <= file.stat().st_mtime <= now:
+                    saved.add(str(file))
+    return saved
 
 
 async def _work(app: str, stopped: asyncio.Event) -> None:

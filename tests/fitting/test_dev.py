@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 from atfgraph import Client
 from atfgraph.home import Home
@@ -59,6 +60,33 @@ async def test_it_uses_a_server_that_is_up_and_its_workers_do_not_outlive_it(pro
 
     dev.kill()
     await until(has_left, "the worker to leave")
+
+
+SLOW_TO_WATCH = """
+import pathlib, time, watchfiles, atfgraph.cli
+watch = watchfiles.awatch
+
+def slowly(*folders, **options):
+    while not pathlib.Path("watch").exists():
+        time.sleep(0.02)
+    return watch(*folders, **options)
+
+watchfiles.awatch = slowly
+atfgraph.cli.main()
+"""
+
+
+async def test_workers_start_before_the_watch_does_and_a_save_in_between_is_not_missed(
+    processes, label, client, served
+):
+    module = processes.module(label, "app.skill(name='old')(lambda: 1)")
+    processes.start(sys.executable, "-c", SLOW_TO_WATCH, "dev", module)
+    await served(f"{label}.old")
+
+    processes.module(label, "app.skill(name='new')(lambda: 2)")
+    (processes.folder / "watch").touch()
+
+    await served(f"{label}.new")
 
 
 async def test_a_file_that_is_not_there_is_wrong_usage():

@@ -9,12 +9,13 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from atfgraph import ServerlessHost, current_context
+from atfgraph import Agent, ServerlessHost, current_context
+from atfgraph.testing import ScriptedModel, tool_call
 from atfgraph.testing.server import free_port
 from atfgraph.wire import operations as ops
 from atfgraph.wire import pings
 from atfgraph.wire.nodes import SetWakeUrl
-from tests.support.processes import ROOT, atfg
+from tests.support.processes import ROOT, atfg, run
 from tests.support.waiting import forever, until, until_status
 
 
@@ -127,3 +128,46 @@ async def test_a_lambda_hands_back_what_it_cannot_finish_in_its_time(app, client
     await invoke("s", 30_000)
 
     assert await handle.result() == "done"
+
+
+FROZEN_ONCE_IT_ANSWERS = """
+import logging, os
+from atfgraph import ServerlessHost
+
+app.skill(name="work")(lambda: logging.info("Working"))
+ServerlessHost(app).lambda_handler({})
+os._exit(0)
+"""
+
+
+async def test_a_host_logs_and_traces_as_a_worker_does_before_it_can_be_frozen(processes, label, client):
+    module = processes.module(label, FROZEN_ONCE_IT_ANSWERS)
+
+    def invoke():
+        settings = {
+            "ATFGRAPH_LOG_FORMAT": "json",
+            "OTEL_TRACES_EXPORTER": "console",
+            "OTEL_BSP_SCHEDULE_DELAY": "600000",
+        }
+        return run(sys.executable, "-m", module.partition(":")[0], cwd=processes.folder, **settings)
+
+    await invoke()
+    handle = await client.submit(f"{label}.work")
+    done = await invoke()
+
+    (line,) = [json.loads(line) for line in done.stderr.splitlines() if "Working" in line]
+    assert line["step_id"] == json.loads(done.stdout)["attributes"]["atfgraph.step_id"] == handle.id
+
+
+async def test_subagents_stay_for_as_long_as_their_lead_has_work(label, client):
+    async def after_they_have_been_idle(_):
+        await asyncio.sleep(0.3)
+        return tool_call(f"{label}-aide", user_message="Help")
+
+    aide = Agent(f"{label}-aide", instructions="Help.", model=ScriptedModel("Helped."))
+    host = ServerlessHost(Agent(label, subagents=[aide], model=ScriptedModel(after_they_have_been_idle, "Done.")), 15)
+    await host.drain()
+    handle = await client.submit(f"{label}.run", {"user_message": "Go"})
+
+    assert await host.drain() == 2
+    assert (await handle.result())["subagent_executions"][0]["final_text"] == "Helped."
