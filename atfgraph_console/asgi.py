@@ -32,7 +32,7 @@ _endpoints = {"/mcp": mcp, "/metrics": metrics}
 
 async def _http(scope: Any, receive: Any, send: Any) -> None:
     otherwise = _api if scope["path"].startswith(("/api/", "/health")) else _console
-    await _endpoints.get(scope["path"].rstrip("/"), otherwise)(scope, receive, send)
+    await _endpoints.get(scope["path"].rstrip("/"), otherwise)(scope, receive, Flow(send).send)
 
 
 _sockets: list[Any] = [

@@ -7,8 +7,6 @@ from django.core.exceptions import RequestAborted
 from django.core.handlers.asgi import ASGIHandler
 from django.core.handlers.exception import convert_exception_to_response
 
-from runs.api.flow import Flow
-
 
 class APIHandler(ASGIHandler):
     """It also sends no request signals, whose only work is on connections that these views never open."""
@@ -27,7 +25,7 @@ class APIHandler(ASGIHandler):
 
         async def respond() -> None:
             request, refusal = self.create_request(scope, body)
-            await self.send_response(refusal or await self._respond(request), Flow(send).send)
+            await self.send_response(refusal or await self._respond(request), send)
 
         with body:
             responding, leaving = asyncio.ensure_future(respond()), asyncio.ensure_future(receive())

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from atfgraph import APIError, Client, ServerUnavailable
+from atfgraph.wire import frames
 from atfgraph.wire import operations as ops
 from atfgraph.wire.access import Greeting
 from tests.support.server import Server
@@ -83,32 +84,62 @@ async def test_past_its_backlog_a_server_says_429_and_the_sdk_waits_that_out(man
     assert await patient
 
 
-@pytest.mark.parametrize("way", ["link", "events"])
-async def test_a_reader_that_stops_reading_costs_little_and_harms_nobody(app, serve, client, server, growth, way):
+async def test_readers_that_stop_reading_leave_memory_flat_and_harm_nobody(
+    app, serve, client, http, console, server, growth
+):
+    text, process = "x" * 2_000_000, psutil.Process(server.process.pid)
+    app.skill(name="echo")(lambda text, n: text)
+
     @app.traversal()
     async def chatter():
-        for n in range(60):
-            await app.progress(f"{n}" * 2_000_000)
-        return "x" * 4_000_000
+        for n in range(100):
+            await app.progress(text)
+            if n % 2:
+                await app.traverse("echo", text=text, n=n)
+        return text
+
+    async def has_sent_all_it_will():
+        process.cpu_percent()
+        await asyncio.sleep(0.5)
+        return process.cpu_percent() < 10
+
+    async def unread_link():
+        link = await http.ws_connect("/api/v1/link", max_msg_size=0)
+        await link.send_json(asks)
+        link._conn.transport.pause_reading()
+        return link
 
     await serve(app)
     handle = await client.submit(f"{app.name}.chatter")
     await handle.result()
-    before = growth()
-    async with aiohttp.ClientSession(server.url, headers={"Authorization": f"Bearer {server.api_key}"}) as http:
-        if way == "link":
-            link = await http.ws_connect("/api/v1/link", max_msg_size=0)
-            await link.send_json(
-                [{"id": n + 1, "op": "get_step", "request": {"step_id": handle.id}} for n in range(500)]
-            )
-            link._conn.transport.pause_reading()
-        else:
-            stream = await http.get(f"/api/v1/steps/{handle.id}/events", headers={"Accept": "text/event-stream"})
-            assert stream.status == 200
-        for _ in range(20):
-            assert len(await handle.result()) == 4_000_000
+    asks = [{"id": n + 1, "op": "get_step", "request": {"step_id": handle.id}} for n in range(1000)]
+    readers = []  # All stay open, so that none can use what another has freed.
+    # A stream is due 200 MB. The others are due 2,000 MB, and are dismissed once 72 MiB of that waits.
+    for most, opening in (
+        (50, lambda: console.get(f"/runs/{handle.id}/download/")),
+        (50, lambda: http.get(f"/api/v1/steps/{handle.id}/events", headers={"Accept": "text/event-stream"})),
+        (250, lambda: http.post("/api/v1/batch", json=asks, headers={"Accept": frames.STREAM_TYPE})),
+        (250, unread_link),
+    ):
+        before = growth()
+        readers.append(await opening())
+        await until(has_sent_all_it_will, "the server to go quiet")
+        assert await handle.result() == text
+        assert growth() - before < most, readers[-1]
 
-        assert growth() - before < (250 if way == "link" else 100)  # Of 2,000 and 220 MiB that it was asked for.
+    assert len((await readers[0].json())["steps"]) == 51
+
+
+async def test_a_hundred_thousand_children_of_one_parent_are_taken_in_bounded_memory(manual, client, server, growth):
+    worker = await manual()
+    handle = await client.submit(worker.target)
+    parent = await worker.claim()
+
+    await asyncio.gather(*(worker.child(parent, str(n)) for n in range(100_000)))
+
+    assert server.value("SELECT count(*) FROM runs_step WHERE parent_id = %s", handle.id) == 100_000
+    assert growth() < 100
+    assert await client.submit(worker.target)
 
 
 async def test_two_thousand_idle_links_are_cheap(http, client, growth, stack):
