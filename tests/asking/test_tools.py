@@ -12,6 +12,8 @@ from atfgraph.testing import ScriptedModel, tool_call
 from atfgraph.wire import operations as ops
 from atfgraph.wire.policies import AccessPolicy
 from tests.asking.fixtures import start, tokens_of
+from tests.model.conftest import model, provider  # noqa: F401
+from tests.model.provider import DONE, frame, streams
 
 
 @pytest.fixture
@@ -47,6 +49,26 @@ async def test_each_tool_call_is_a_child_with_its_retries_and_guardrails(shop, h
     assert json.loads(found) == {"customer": "flaky", "limit": 1}
     assert 'Guardrail "no_secrets"' in refused
     assert shop.model.requests[0].tools[0]["function"]["description"] == "List a customer's orders."
+
+
+async def test_streamed_calls_with_no_index_make_two_children_and_their_signature_returns(shop, host, provider, model):  # noqa: F811
+    signature = {"google": {"thought_signature": "s1"}}
+    calls = [
+        {"id": name, "function": {"name": "orders", "arguments": json.dumps({"customer": name})}, "extra": signature}
+        for name in "ab"
+    ]
+    provider.will(streams(*(frame(tool_calls=[call]) for call in calls), DONE), streams(frame("Done"), DONE))
+
+    @shop.traversal
+    async def chat():
+        return "".join([text async for text in shop.ai_stream("Help", tools=[Tool("orders", name="orders")])])
+
+    shop.model = model
+    handle = await start(host, shop, "chat")
+
+    assert await handle.result() == "Done"
+    assert [step.status for step in (await handle.path()).items[1:]] == ["completed"] * 2
+    assert [call["extra"] for call in provider.bodies[1]["messages"][1]["tool_calls"]] == [signature] * 2
 
 
 async def test_a_bad_call_goes_back_to_the_model_with_no_step_started(shop, host):

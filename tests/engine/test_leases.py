@@ -6,6 +6,7 @@ import pytest
 
 from atfgraph import APIError, Client, ConflictError, TraversalFailed
 from atfgraph.wire import operations as ops
+from atfgraph.wire.memory import UseMemory
 from atfgraph.wire.workers import SaveRecord
 from tests.support.manual import raw
 from tests.support.waiting import event_types, until, until_status
@@ -26,6 +27,7 @@ async def test_lease_expiry_requeues_and_stale_result_is_discarded(manual, clien
         worker.progress(first, 1),
         worker.child(first, "a"),
         client.request(ops.SAVE_RECORD, SaveRecord(first.step_id, first.lease_token, "k", "once", raw(1))),
+        client.request(ops.USE_MEMORY, UseMemory(first.step_id, first.lease_token, "m", "run", "k", "set")),
         worker.under_lease(ops.WORKER_SUSPEND, first),
         worker.under_lease(ops.HAND_BACK, first),
         worker.fail(first),

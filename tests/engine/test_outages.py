@@ -1,9 +1,11 @@
 """The server or its database goes away."""
 
 import asyncio
+import contextlib
 import os
 import signal
 
+import psycopg
 import pytest
 
 from atfgraph import Client, ServerUnavailable, current_context
@@ -86,7 +88,13 @@ async def test_steps_ride_out_a_database_that_goes_away_under_a_living_server(se
 
 
 @pytest.mark.own_server
-async def test_sigterm_under_load_loses_nothing_that_was_acknowledged(manual, server):
+async def test_sigterm_in_the_middle_of_a_commit_loses_nothing_that_was_acknowledged(manual, client, server):
+    server.sql("""
+        CREATE FUNCTION pass_gate() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(7); RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT ON runs_step INITIALLY DEFERRED
+            FOR EACH ROW EXECUTE FUNCTION pass_gate();
+    """)
     worker, acknowledged = await manual(), []
 
     async def submit_until_refused():
@@ -97,10 +105,15 @@ async def test_sigterm_under_load_loses_nothing_that_was_acknowledged(manual, se
 
     submitting = asyncio.gather(*(submit_until_refused() for _ in range(8)))
     await until(lambda: len(acknowledged) > 200, "some load")
-    await asyncio.to_thread(server.stop)
+    with contextlib.closing(psycopg.connect(server.database_url)) as gate:
+        gate.execute("SELECT pg_advisory_lock(7)")
+        patient = asyncio.ensure_future(client.submit(worker.target, session_id="patient"))
+        await until(lambda: server.sql("SELECT FROM pg_locks WHERE objid = 7 AND NOT granted"), "a commit to be held")
+        await asyncio.to_thread(server.stop)
     await submitting
     await asyncio.to_thread(server.start)
 
+    assert [((await patient).id,)] == server.sql("SELECT id::text FROM runs_step WHERE session_id = 'patient'")
     assert set(acknowledged) <= {row[0] for row in server.sql("SELECT id::text FROM runs_step")}
 
 

@@ -14,9 +14,10 @@ from atfgraph.wire.fields import Nothing
 from atfgraph.wire.payload import Limits
 from tests.console.conftest import browser  # noqa: F401
 from tests.support.processes import atfg
+from tests.support.relay import Relay
 from tests.support.waiting import forever, until, until_status
 
-REDIS_SOCKET_TIMEOUT = 5
+IDLE_SECONDS = 20  # Four times redis-py's socket timeout.
 
 
 @pytest.fixture
@@ -56,18 +57,24 @@ async def test_a_client_a_worker_and_a_browser_on_different_servers_see_each_oth
     assert link not in (cluster.folder / "access.log").read_text()
 
 
-async def test_a_link_and_a_console_that_have_been_idle_still_get_updates(cluster, client_at, serve_at, app, https):
+async def test_a_link_and_a_console_that_have_been_idle_still_get_updates(
+    cluster, client_at, serve_at, app, https, stack, caplog
+):
     app.skill(name="answer")(lambda: 42)
     await serve_at(cluster.nginx, app)
-    client = await client_at(cluster.nginx)
+    client = await client_at(relay := await stack.enter_async_context(Relay(cluster.nginx.port)))
     await https.get(await sign_in_path(client))
 
     async with https.ws_connect("/live/", origin=cluster.nginx.tls_url) as live:
-        await asyncio.sleep(REDIS_SOCKET_TIMEOUT + 1)  # The idleness is what is tested.
+        connections = relay.connections
+        await asyncio.sleep(IDLE_SECONDS)
         for _ in range(2):  # The first news may be from before it.
             await live.send_json({"url": f"/runs/?node={app.name}"})
             assert await client.traverse(f"{app.name}.answer") == 42
             assert (await live.receive(timeout=30)).data.startswith("0 200")
+
+    assert relay.connections == connections
+    assert "the link closed" not in caplog.text
 
 
 async def test_a_rolling_restart_loses_nothing_and_runs_nothing_twice(cluster, client_at, serve_at, app):
@@ -119,7 +126,8 @@ async def test_celery_still_sweeps_after_redis_has_restarted_twice(cluster, clie
     processes.worker(module, **reach)
 
     assert await handle.result(timeout=60) == 2
-    assert (await (await https.get("/health")).json())["sweep_age_seconds"] >= 0
+    health = await (await https.get("/health")).json()
+    assert (health["redis"], health["sweep"], type(health["sweep_age_seconds"])) == ("ok", "ok", float)
 
 
 async def test_the_proxy_passes_the_largest_payload_and_live_events_and_names_its_own_limit(

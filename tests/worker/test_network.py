@@ -1,13 +1,15 @@
 """Workers and clients on a bad network."""
 
 import asyncio
+import logging
 import os
 
 import pytest
 
 from atfgraph import AccessDenied, Client, ServerUnavailable, current_context
 from atfgraph.testing.server import free_port
-from tests.support.waiting import forever, until
+from atfgraph.wire import operations as ops
+from tests.support.waiting import until
 
 
 async def test_a_claim_that_never_arrived_is_handed_back_uncharged(app, serve, client, relay, transport):
@@ -44,20 +46,79 @@ async def test_failed_renewals_stop_no_handler_and_lose_no_result(app, serve, cl
     assert "not recorded" not in caplog.text
 
 
-async def test_a_worker_reconnects_from_a_stalled_socket_and_can_still_be_stopped(app, serve, client, relay, transport):
-    app.skill(name="work")(lambda: "ok")
-    app.skill(name="stall")(forever)
-    worker = await serve(app, endpoint=relay.endpoint())
-    assert await client.traverse(f"{app.name}.work") == "ok"
+async def test_a_renewal_that_arrives_after_the_result_harms_nothing(app, serve, client, monkeypatch, caplog):
+    started, delayed, completed, replies = asyncio.Event(), asyncio.Event(), asyncio.Event(), []
+
+    @app.skill(max_recoveries=0)
+    async def work():
+        started.set()
+        await delayed.wait()
+        return current_context().attempt
+
+    async def renew_late(body):
+        delayed.set()
+        await completed.wait()
+        replies.append(await request(ops.RENEW, body))
+        return replies[-1]
+
+    def delaying(operation, body, **options):
+        return renew_late(body) if operation is ops.RENEW and started.is_set() else request(operation, body, **options)
+
+    worker = await serve(app)
+    request = worker.channel.request
+    monkeypatch.setattr(worker.channel, "request", delaying)
+    assert await client.traverse(f"{app.name}.work") == 1
+    completed.set()
+    await until(lambda: len(replies) > 1, "the late renewal, and the next")
+
+    assert replies[0].held == {}
+    assert await client.traverse(f"{app.name}.work") == 1
+    assert [each.message for each in caplog.records if each.levelno >= logging.WARNING] == []
+
+
+async def test_a_reconnect_inside_the_lease_runs_no_step_twice(app, serve, client, relay, transport):
+    starts, release = [], asyncio.Event()
+
+    @app.skill()
+    async def work(n: int):
+        starts.append(n)
+        await release.wait()
+
+    worker = await serve(app, capacity=30, endpoint=relay.endpoint())
+    await serve(app, capacity=5)  # It would take whatever the first one lost.
+    handles = []
+    for _ in range(5):
+        for _ in range(6):
+            handles.append(await client.submit(f"{app.name}.work", {"n": len(handles)}))
+        relay.cut()
+        await until(lambda: len(starts) >= len(handles) and worker.channel.is_open, "the worker to be back")
+    release.set()
+    await asyncio.sleep(0)
+    relay.cut()
+    await asyncio.gather(*(handle.result() for handle in handles))
+
+    assert sorted(starts) == list(range(30))
+
+
+async def test_a_worker_reconnects_from_a_stalled_socket_and_sigterm_still_ends_it(
+    processes, label, served, client, relay, server, transport
+):
+    module = processes.module(label, "@app.skill()\nasync def work(name: str): mark(name); await gate(name)")
+    processes.open_gate("open")
+    reach = {"ATFGRAPH_SERVER": relay.url, "ATFGRAPH_API_KEY": server.api_key}
+    worker = processes.worker(module, "--grace-seconds", "0", **reach)
+    await served(f"{label}.work")
+    await client.traverse(f"{label}.work", {"name": "open"})
 
     relay.flowing.clear()
-    await until(lambda: not worker.channel.is_open, "the worker to give up on the socket")
+    await until(lambda: "Trying again" in worker.output(), "the worker to give up on the socket")
     relay.flowing.set()
-    assert await client.traverse(f"{app.name}.work") == "ok"
+    await client.submit(f"{label}.work", {"name": "shut"})
+    await until(lambda: "shut" in processes.marks(), "the worker to be back")
 
-    await client.submit(f"{app.name}.stall")
     relay.flowing.clear()
-    await asyncio.wait_for(worker.__aexit__(), 8)
+    worker.terminate()
+    assert await asyncio.to_thread(worker.wait, 15) == 0
 
 
 async def test_an_event_stream_resumes_from_its_cursor(manual, client, relay, server, transport):

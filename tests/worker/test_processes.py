@@ -77,6 +77,40 @@ async def test_a_killed_workers_step_recovers_though_its_twin_starts_at_once(pro
     assert await handle.result() == 2
 
 
+async def test_a_killed_parent_that_caught_a_failure_takes_the_same_fallback(processes, label, served, client):
+    module = processes.module(
+        label,
+        """
+        @app.skill()
+        async def book(name: str):
+            mark(name)
+            if name == "first" and not os.path.exists("go"):
+                raise LookupError("sold out")
+
+        @app.traversal()
+        async def parent():
+            try:
+                await app.traverse("book", name="first")
+            except TraversalFailed as error:
+                await app.traverse("book", name="fallback")
+                mark(f"{type(error).__name__} {error.code} {error}")
+            await gate("go")
+        """,
+    )
+    worker = processes.worker(module)
+    await served(f"{label}.parent")
+    handle = await client.submit(f"{label}.parent")
+    await until(lambda: len(processes.marks()) == 3, "the fallback")
+    worker.kill()
+    worker.wait()
+    processes.open_gate("go")
+    processes.worker(module)
+    await handle.result()
+
+    caught = f"TraversalFailed LookupError {label}.book failed with LookupError: sold out"
+    assert processes.marks() == ["first", "fallback", caught, caught]
+
+
 async def test_a_frozen_worker_is_sent_nothing_more_and_gives_up_what_it_lost(
     processes, label, served, client, transport
 ):
