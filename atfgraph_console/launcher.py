@@ -28,9 +28,9 @@ def launch(host: str, port: int, *, sweep: bool, attached: bool) -> None:
     if attached:
         threading.Thread(target=_stop_with_parent, daemon=True).start()
     host = "127.0.0.1" if host == "localhost" else host
-    home = Home() if os.environ.get(URL_VARIABLE) else prepared_home()  # A container's disk may be read-only.
     with contextlib.ExitStack() as stack:
-        if not os.environ.get(URL_VARIABLE):
+        if not os.environ.get(URL_VARIABLE):  # With an outside database, the disk may be read-only.
+            home = prepared_home()
             busy = f"Another server is using the data folder {home.path}; stop it, or set ATFGRAPH_HOME to another."
             stack.enter_context(take_lock(home.path / "server.lock", busy))
         port = _free_port(host, port)
@@ -40,7 +40,7 @@ def launch(host: str, port: int, *, sweep: bool, attached: bool) -> None:
         os.environ["ATFGRAPH_ALLOWED_HOSTS"] = ",".join(hosts)
         use_lasting_secret_key()
         embedded = stack.enter_context(database(may_share=False))
-        _serve(home, embedded, host, port, f"http://{name}:{port}", sweep=sweep, attached=attached)
+        _serve(embedded, host, port, f"http://{name}:{port}", sweep=sweep, attached=attached)
 
 
 def use_lasting_secret_key() -> None:
@@ -74,9 +74,7 @@ def _free_port(host: str, port: int) -> int:
     )
 
 
-def _serve(
-    home: Home, embedded: "Embedded | None", host: str, port: int, url: str, *, sweep: bool, attached: bool
-) -> None:
+def _serve(embedded: "Embedded | None", host: str, port: int, url: str, *, sweep: bool, attached: bool) -> None:
     # Imported while the database starts, and the first of them before anything can choose another event loop.
     from atfgraph_console import web  # isort: skip
     from atfgraph_console import preparation
@@ -87,6 +85,7 @@ def _serve(
     address: IO[str] | None = None
     link = None
     if embedded:
+        home = Home()
         link = preparation.admit_local_admin(home)
         address = open_private(home.address_file, "w")
         print(url, end="", file=address, flush=True)

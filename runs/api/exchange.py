@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,6 +21,13 @@ from runs.operations.table import check_role
 logger = logging.getLogger("atfgraph.api")
 
 _MOST_UNSENT = 8 * settings.LIMITS.message_bytes
+_MOST_IN_ONE_REPLY = 4 * settings.LIMITS.message_bytes  # A thousand answers could come to gigabytes.
+_DOES_NOT_FIT = APIError(
+    f"The operation was performed, but its answer would take this reply past {_MOST_IN_ONE_REPLY:,} bytes. "
+    "Ask for it in a smaller batch.",
+    code="reply_too_large",
+    status=413,
+)
 
 
 def refusal_for(error: BaseException) -> APIError:
@@ -51,11 +59,12 @@ def until_revoked(peer: Peer, close: Callable[[], Any]) -> Iterator[None]:
 
 
 class Exchange:
-    def __init__(self, peer: Peer) -> None:
+    def __init__(self, peer: Peer, *, is_one_reply: bool = False) -> None:
         self.peer = peer
         self.is_closed = False
         self._answers: list[bytes] = []
         self._unsent_bytes = 0
+        self._room_bytes = _MOST_IN_ONE_REPLY if is_one_reply else math.inf
         self._unanswered: set[asyncio.Future[Any]] = set()
         self._has_news = asyncio.Event()
         self._keepalive: asyncio.TimerHandle | None = None
@@ -134,7 +143,12 @@ class Exchange:
     def _send(self, request_id: int, status: int, body: Any) -> None:
         if self.is_closed:
             return
-        self._answers.append(answer := frames.encode(frames.Answering(request_id, status, body)))
+        answer = frames.encode(frames.Answering(request_id, status, body))
+        if len(answer) > self._room_bytes and status == 200:
+            self._refuse(request_id, _DOES_NOT_FIT)
+            return
+        self._answers.append(answer)
+        self._room_bytes -= len(answer)
         self._unsent_bytes += len(answer)
         self._has_news.set()
         if self._unsent_bytes > _MOST_UNSENT:  # Its reader is far behind. It can ask again for what it still wants.

@@ -7,8 +7,6 @@ from collections.abc import Awaitable, Callable
 from typing import Any, get_origin
 
 import msgspec
-from django.conf import settings
-from django.core.exceptions import RequestDataTooBig
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from ninja import NinjaAPI
 from ninja.errors import AuthenticationError
@@ -44,8 +42,6 @@ api = _API(title="atfgraph", version=__version__, description=openapi.INTRODUCTI
 def refuse(request: HttpRequest, exception: Any) -> HttpResponse:
     if isinstance(exception, AuthenticationError):
         exception = unauthenticated()
-    elif isinstance(exception, RequestDataTooBig):
-        exception = settings.LIMITS.too_large("request", int(request.META["CONTENT_LENGTH"]))
     error = refusal_for(exception)
     response = HttpResponse(frames.encode(frames.refusal_of(error)), "application/json", status=error.status)
     if error.retry_after is not None:

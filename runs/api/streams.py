@@ -70,27 +70,23 @@ async def event_stream(request: HttpRequest, peer: Peer, asked: ListEvents) -> H
 
 async def batch_reply(request: HttpRequest, peer: Peer) -> HttpResponseBase:
     await room_in(peer.service)  # The SDK sends its next batch once this one is taken, so this slows it.
-    exchange = Exchange(peer)
-    try:
-        exchange.receive(request.body)
-    except Exception:
-        exchange.close()
-        raise
+    is_streamed = frames.STREAM_TYPE in request.headers.get("Accept", "")
+    exchange, responding = Exchange(peer, is_one_reply=not is_streamed), asyncio.current_task()
+    assert responding
+    responding.add_done_callback(lambda _: exchange.close())  # Also if the reply is refused, or never begins.
+    exchange.receive(request.body)
 
     async def answers() -> AsyncIterator[bytes]:
-        try:
-            with until_revoked(peer, exchange.close):
-                while not (exchange.is_settled or exchange.is_closed):
-                    yield await exchange.next_frame()
-        finally:
-            exchange.close()
+        with until_revoked(peer, exchange.close):
+            while not (exchange.is_settled or exchange.is_closed):
+                yield await exchange.next_frame()
 
     async def lines() -> AsyncIterator[bytes]:
         yield b"[]\n"  # Sends the headers: the client's next batch waits for them.
         async for frame in answers():
             yield frame.translate(_ONE_LINE) + b"\n"
 
-    if frames.STREAM_TYPE in request.headers.get("Accept", ""):
+    if is_streamed:
         return StreamingHttpResponse(lines(), content_type=frames.STREAM_TYPE, headers=_UNBUFFERED)
     parts = [frame[1:-1] async for frame in answers() if frame != b"[]"]
     return HttpResponse(b"[%b]" % b",".join(parts), content_type="application/json")

@@ -7,6 +7,7 @@ import os
 import resource
 import subprocess
 import uuid
+from collections import Counter
 
 import aiohttp
 import psutil
@@ -114,11 +115,12 @@ async def test_readers_that_stop_reading_leave_memory_flat_and_harm_nobody(
     await handle.result()
     asks = [{"id": n + 1, "op": "get_step", "request": {"step_id": handle.id}} for n in range(1000)]
     readers = []  # All stay open, so that none can use what another has freed.
-    # A stream is due 200 MB. The others are due 2,000 MB, and are dismissed once 72 MiB of that waits.
+    # A stream is due 200 MB. The others are due 2,000 MB, of which the server holds 72 MiB at most.
     for most, opening in (
         (50, lambda: console.get(f"/runs/{handle.id}/download/")),
         (50, lambda: http.get(f"/api/v1/steps/{handle.id}/events", headers={"Accept": "text/event-stream"})),
         (250, lambda: http.post("/api/v1/batch", json=asks, headers={"Accept": frames.STREAM_TYPE})),
+        (250, lambda: http.post("/api/v1/batch", json=asks)),
         (250, unread_link),
     ):
         before = growth()
@@ -128,6 +130,8 @@ async def test_readers_that_stop_reading_leave_memory_flat_and_harm_nobody(
         assert growth() - before < most, readers[-1]
 
     assert len((await readers[0].json())["steps"]) == 51
+    plain = Counter(answer["status"] for answer in await readers[3].json())
+    assert plain == {200: 18, 413: 982}
 
 
 async def test_a_hundred_thousand_children_of_one_parent_are_taken_in_bounded_memory(manual, client, server, growth):
