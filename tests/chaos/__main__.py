@@ -27,7 +27,7 @@ if not (options.steps or options.seconds or options.faults):
 signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # So that the cluster is taken down.
 folder, say = Path(tempfile.mkdtemp(prefix="atfg-chaos-")), functools.partial(print, flush=True)
 say(f"Seed {options.seed}. Logs are in {folder}, and are kept if anything is found.")
-trial = asyncio.run(Trial(folder, say=say, **vars(options)).run())
+trial = asyncio.run(Trial(folder, say=say, is_timed=True, **vars(options)).run())
 say(trial.summary())
 if trial.violations:
     sys.exit(1)

@@ -10,8 +10,10 @@ from signal import SIGKILL, SIGTERM
 
 import psycopg
 
+from tests.chaos.ledger import Fault
 from tests.support.waiting import until
 
+_HAS_PID = "split_part(name, ':', 2) = %s"
 _REPLY = b'"status":200'
 _COMMITTED = b"Z\0\0\0\5I"  # PostgreSQL's ReadyForQuery, outside a transaction.
 
@@ -20,24 +22,23 @@ class Faults:
     def __init__(self, cluster, workers, relays, database_relay, chance):
         self.counts = Counter()
         self.history = []
-        self.killed_workers = {}  # When each process was killed, by its id.
         self._lease, self._chance, self._broken = cluster.lease, chance, set()
         self._postgres = cluster.postgres
         celery, kill, freeze = [cluster.beat, cluster.sweeper], self._ending(SIGKILL), self._freeze
         # Each has its weight, what it can strike, and how.
         self.kinds = {
-            "kill_worker": (4, workers, self._kill_worker),
+            "kill_worker": (4, workers, self._replacing(SIGKILL)),
             "freeze_worker": (3, workers, freeze),
             "strand_worker": (1, workers, self._strand),
-            "restart_worker": (1, workers, self._ending(SIGTERM)),
+            "restart_worker": (1, workers, self._replacing(SIGTERM)),
             "kill_server": (2, cluster.servers, kill),
             "freeze_server": (1.5, cluster.servers, freeze),
             "restart_server": (1, cluster.servers, self._ending(SIGTERM)),
-            "kill_celery": (1, celery, kill),
+            "kill_celery": (1, celery, self._kill_sweep),
             "freeze_celery": (1, celery, freeze),
             "crash_postgres": (1, [cluster.postgres], self._ending(signal.SIGQUIT)),
             "kill_postgres": (0.5, [cluster.postgres], kill),
-            "kill_redis": (1, [cluster.redis], kill),
+            "kill_redis": (1, [cluster.redis], self._kill_sweep),
             "kill_proxy": (0.5, [cluster.nginx], kill),
             "drop_reply": (4, relays, self._dropping(_REPLY)),
             "drop_commit_reply": (3, [database_relay], self._dropping(_COMMITTED)),
@@ -55,19 +56,25 @@ class Faults:
         if victim in self._broken:
             return
         self._broken.add(victim)
-        self.history.append(f"{time.strftime('%H:%M:%S')} {kind} {victim.name} ({leases} leases)")
+        process = getattr(victim, "process", None)
+        self.history.append(fault := Fault(kind, victim.name, process and process.pid, time.time()))
         try:
             if await action(victim, leases * self._lease) is not False:
                 self.counts[kind] += 1
         finally:
+            fault.ended_at = time.time()
             self._broken.remove(victim)
 
     def _ending(self, signal_number):
         return lambda service, _: service.restart(signal_number)
 
-    async def _kill_worker(self, worker, _):
-        self.killed_workers[worker.process.pid] = time.time()
-        await worker.restart(SIGKILL)
+    def _replacing(self, signal_number):
+        async def replace(worker, _):
+            await worker.restart(signal_number)
+            live = f"SELECT FROM nodes_worker WHERE expires_at > now() AND {_HAS_PID}"
+            await self._until(f"SELECT EXISTS ({live})", str(worker.process.pid))
+
+        return replace
 
     async def _freeze(self, service, seconds):
         with service.frozen():
@@ -75,16 +82,24 @@ class Faults:
 
     async def _strand(self, worker, _):
         """Freeze it until its steps have been taken away, however long that is."""
-        held = "SELECT 1 FROM runs_lease JOIN nodes_worker ON id = worker_id WHERE split_part(name, ':', 2) = %s"
+        held = f"SELECT FROM runs_lease JOIN nodes_worker ON id = worker_id WHERE {_HAS_PID}"
+        with worker.frozen():
+            await self._until(f"SELECT NOT EXISTS ({held})", str(worker.process.pid))
 
-        async def has_none():
+    async def _kill_sweep(self, service, _):
+        """Celery has no port to say when it is back, so this lasts until it has swept."""
+        await service.restart(SIGKILL)
+        await self._until("SELECT max(swept_at) > to_timestamp(%s) FROM runs_pulse", time.time())
+
+    async def _until(self, query, *parameters):
+        async def holds():
             await asyncio.sleep(0.2)
             with contextlib.suppress(psycopg.OperationalError):
-                return not await asyncio.to_thread(self._postgres.sql, held, str(worker.process.pid))
+                return await asyncio.to_thread(self._postgres.sql, query, *parameters) == [(True,)]
 
-        with worker.frozen(), contextlib.suppress(TimeoutError):
+        with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(10 * self._lease):  # Other faults can keep the sweep away for longer.
-                await until(has_none, "its leases to go", math.inf)
+                await until(holds, query, math.inf)
 
     async def _stall(self, relay, seconds):
         relay.flowing.clear()

@@ -1,6 +1,7 @@
 """The node that plays out a tree, as a user would write it."""
 
 import asyncio
+import logging
 import uuid
 
 from atfgraph import Agent, HandlerError, RetryableError, TraversalCancelled, TraversalFailed, current_context
@@ -9,6 +10,7 @@ from tests.chaos.trees import CONCURRENCY, FALLBACK, LARGE_BYTES, combine
 app = Agent("chaos")
 # No fault may fail a step, so that any failure is a finding.
 OPTIONS = {"max_attempts": 2, "max_recoveries": 1000, "timeout_seconds": 3600, "queue_timeout_seconds": None}
+_begun = set()
 
 
 @app.traversal(**OPTIONS)
@@ -43,6 +45,8 @@ async def play(tree):
 
 
 async def leaf(tree):
+    if tree["kind"] in ("plain", "noisy", "slow", "limited"):  # One that parks is replayed within its attempt.
+        begin_once()
     match tree["kind"]:
         case "noisy":
             await app.progress({"once": await app.once("id", new_id)})
@@ -101,6 +105,13 @@ async def value(call, expected=TraversalFailed, code="doomed"):
         if error.code != code:
             raise
         return FALLBACK
+
+
+def begin_once():
+    """The database cannot tell if a task that was delivered again was also run again."""
+    if (attempt := (current_context().step_id, current_context().attempt)) in _begun:
+        logging.getLogger("atfgraph.chaos").error("An attempt was run twice.")
+    _begun.add(attempt)
 
 
 def fail_at_first():

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from atfgraph import Client
+from tests.chaos import timing
 from tests.chaos.checker import Checker
 from tests.chaos.faults import Faults
 from tests.chaos.load import Load
@@ -21,13 +22,6 @@ from tests.support.waiting import until
 
 _CAPACITY = 64
 _HOPELESS_SECONDS = 120  # With no run completed for this long, more faults would only delay the report.
-_FIRST_RESUMPTIONS = """
-    SELECT split_part(worker.name, ':', 2)::int, extract(epoch FROM max(next.at))::float8
-    FROM runs_attempt AS lost JOIN nodes_worker AS worker ON worker.id = lost.worker_id, LATERAL (
-        SELECT at FROM runs_event WHERE step_id = lost.step_id AND type = 'started' AND attempt = lost.number + 1
-    ) AS next
-    WHERE lost.outcome = 'lease_lost' GROUP BY 1
-"""
 
 
 @dataclass
@@ -45,6 +39,7 @@ class Trial:
     pause: float = 2.0  # Between the starts of two faults, on average.
     lease: float = 3.0
     patience: float = 60  # How long nothing may move, once the faults have stopped, before the rest is called stuck.
+    is_timed: bool = False  # Whether lateness is a violation, which is fair only on a machine with nothing else to do.
     source: Path = ROOT
     say: object = print
 
@@ -59,16 +54,14 @@ class Trial:
                 await self._settle(load)
             finally:
                 load.cancel()
-                (self.folder / "faults.log").write_text("\n".join(self._faults.history))
+                (self.folder / "faults.log").write_text("".join(map(_logged, self._faults.history)))
             self.elapsed, self.struck = time.monotonic() - began, self._faults.counts
             checker = Checker(self._cluster.postgres.url(), self.seed)
             await asyncio.to_thread(checker.check, self._load.promises)
             self.totals, self.violations = checker.totals, checker.violations
             await self._check_permits()
             self._check_processes()
-            killed = self._faults.killed_workers
-            resumed = self._cluster.postgres.sql(_FIRST_RESUMPTIONS)
-            self.resumptions = [at - killed[pid] for pid, at in resumed if at > killed.get(pid, math.inf)]
+            self._check_timing()
         return self
 
     async def _assemble(self):
@@ -160,6 +153,18 @@ class Trial:
                 if " ERROR " in line:
                     self.violations["error logged"].append(f"{server.name}: {line[:300]}")
 
+    def _check_timing(self):
+        faults, losses = self._faults.history, [timing.Loss(*row) for row in self._cluster.postgres.sql(timing.LOSSES)]
+        self.resumptions = list(timing.resumptions(faults, losses, self.lease))
+        if not self.is_timed:
+            return
+        for each in self.resumptions:
+            if each.net > self.lease + timing.SLACK_SECONDS:
+                self.violations["resumed late"].append(f"after {each.net:.2f} s, with {each.story}")
+        survivors = {each.process.pid: each.name for each in self._workers}
+        for case in dict.fromkeys(timing.needless_losses(faults, losses, self.lease, survivors)):
+            self.violations["lease lost though its worker was back in time"].append(case)
+
     def summary(self):
         totals = self.totals
         lines = [
@@ -170,13 +175,21 @@ class Trial:
             f"  Faults: {_listed(self.struck, '')}",
         ]
         if self.resumptions:
-            lines.append(
-                f"  From a worker's kill until all its steps had started again, with a lease of {self.lease:g} s: "
-                f"median {statistics.median(self.resumptions):.2f} s, longest {max(self.resumptions):.2f} s"
-            )
+            median = statistics.median(each.in_all for each in self.resumptions)
+            longest = max(self.resumptions, key=lambda each: each.in_all)
+            lines += [
+                f"  From each of {len(self.resumptions)} kills of a worker until all its steps had started again, with "
+                f"a lease of {self.lease:g} s: median {median:.2f} s",
+                f"    Longest, less other faults: {max(each.net for each in self.resumptions):.2f} s",
+                f"    Longest in all: {longest.in_all:.2f} s, with {longest.story}",
+            ]
         for kind, cases in self.violations.items():
             lines += [f"  {kind.upper()}: {len(cases)}", *(f"    {case}" for case in cases[:5])]
         return "\n".join(lines)
+
+
+def _logged(fault):
+    return f"{time.strftime('%H:%M:%S', time.localtime(fault.began_at))} {fault.told_from(fault.began_at)}\n"
 
 
 def _listed(counts, prefix):
