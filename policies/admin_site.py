@@ -11,7 +11,7 @@ from django.urls import reverse
 from atfgraph.errors import AccessDenied
 from policies.sign_in import is_admin, principal_in_admin
 
-_SECTIONS = {"policies": "Access", "auth": "People", "nodes": "Automation", "runs": "History"}
+SECTIONS = {"policies": "Access", "auth": "People", "nodes": "Automation", "runs": "History"}
 
 
 class ConsoleAdminSite(admin.AdminSite):
@@ -35,4 +35,4 @@ class ConsoleAdminSite(admin.AdminSite):
 
     def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[Any]:
         apps = {app["app_label"]: app for app in super().get_app_list(request, app_label)}
-        return [apps[label] | {"name": name} for label, name in _SECTIONS.items() if label in apps]
+        return [apps[label] for label in SECTIONS if label in apps]

@@ -11,7 +11,7 @@ from django.utils.html import format_html
 
 from atfgraph.wire.steps import RunFilter, Status
 from atfgraph.wording import duration, first_line
-from policies.admin.base import MOST_LISTED, History, filter_by
+from policies.admin.base import BY_TIME, MOST_LISTED, History, filter_by
 from runs.engine.reading import decode_error
 from runs.models import GuardrailFailure, ListedAttempt, Step
 from runs.queries import IdAmong, filtered_runs
@@ -81,7 +81,7 @@ class StepHistory(History):
 class StepAdmin(StepHistory):
     id_field = "id"
     recent_rows = f"the newest {_RECENT:,} steps, and the first step of every run"
-    list_display = ["target", "status", "caller", "created_at", "took", "problem", "link"]
+    list_display = ["target", "status", "created_at", "took", "caller", "problem", "link"]
     list_filter = [filter_by("state", get_args(Status))]
     search_fields = ["target__exact", "caller__exact"]
     search_help_text = "The id of a step or a run, a whole target, or a caller."
@@ -132,7 +132,7 @@ class AttemptAdmin(StepHistory):
 class GuardrailFailureAdmin(StepHistory):
     list_display = ["at", "rule", "phase", "reason", "attempt", "link"]
     list_display_links = None
-    list_filter = [filter_by("phase", ("input", "output")), "at"]
+    list_filter = [filter_by("phase", ("input", "output")), BY_TIME]
     search_fields = ["rule", "reason"]
     search_help_text = "A rule, words of the reason, or the id of a step or a run."
     ordering = ["-id"]

@@ -52,4 +52,5 @@ STATIC_URL = "/static/"
 STATICFILES_DIRS = [BASE_DIR / "static"]
 SERVESTATIC_USE_FINDERS = True
 USE_I18N = False
+FORMAT_MODULE_PATH = "atfgraph_console.settings"
 TIME_ZONE = "UTC"

@@ -2,7 +2,7 @@
 
 from django.contrib import admin
 
-from policies.admin.base import History, filter_by
+from policies.admin.base import BY_TIME, History, filter_by
 from policies.models import AuditEntry
 
 _ACTIONS = (
@@ -15,6 +15,6 @@ _ACTIONS = (
 @admin.register(AuditEntry)
 class AuditAdmin(History):
     list_display = ["at", "actor", "action", "subject", "detail"]
-    list_filter = [filter_by("action", _ACTIONS), "at"]
+    list_filter = [filter_by("action", _ACTIONS), BY_TIME]
     search_fields = ["actor", "action", "subject", "detail"]
     ordering = ["-id"]

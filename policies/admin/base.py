@@ -47,6 +47,20 @@ def filter_by(field: str, values: tuple[str, ...]) -> type[admin.SimpleListFilte
     return Known
 
 
+def titled(kind: Any, title: str) -> Any:
+    """A filter of Django's, under a title that reads well after "By"."""
+
+    class Titled(kind):  # type: ignore[misc]
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options)
+            self.title = title
+
+    return Titled
+
+
+BY_TIME = ("at", titled(admin.DateFieldListFilter, "time"))
+
+
 class _FirstPages(AnyPaginator):
     @cached_property
     def count(self) -> int:

@@ -21,10 +21,20 @@ _HELP = {
 }
 
 
+class ByRevocation(admin.SimpleListFilter):
+    title, parameter_name = "status", "revoked"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [("no", "not revoked"), ("yes", "revoked")]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        return queryset.filter(revoked_at__isnull=self.value() == "no") if self.value() else queryset
+
+
 @admin.register(ApiKey)
 class KeyAdmin(ModelAdmin):
     list_display = ["name", "role", "nodes", "status", "last_used_at", "expires_at", "created_at"]
-    list_filter = ["role", ("revoked_at", admin.EmptyFieldListFilter)]
+    list_filter = ["role", ByRevocation]
     search_fields = ["name", "nodes"]
     fields = ["name", "role", "nodes", "expires_at"]
     actions = ["revoke"]

@@ -9,7 +9,7 @@ from django.contrib.auth.models import Group, User
 from django.http import HttpRequest
 
 from policies.admin.audited import Audited
-from policies.admin.base import actor
+from policies.admin.base import actor, titled
 from policies.models import AuditEntry
 from policies.sign_in import CONSOLE_ROLES, KEY_USER, principal_of_user
 
@@ -19,7 +19,7 @@ admin.site.unregister([Group, User])  # The groups are the roles, which are fixe
 @admin.register(User)
 class PeopleAdmin(Audited, UserAdmin):  # type: ignore[type-arg]
     list_display = ["username", "role", "is_active", "last_login"]
-    list_filter = ["groups", "is_active"]
+    list_filter = [("groups", titled(admin.RelatedFieldListFilter, "role")), "is_active"]
     filter_horizontal = ()
     fieldsets = [(None, {"fields": ["username", "password", "email", "groups", "is_superuser", "is_active"]})]
     add_fieldsets = ((None, {"fields": ["username", "password1", "password2", "groups"]}),)

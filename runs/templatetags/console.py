@@ -9,6 +9,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
 
 from atfgraph.wording import dollars, duration, first_line
+from runs.models import QueueEntry
 
 register = template.Library()
 register.filter("until", duration)
@@ -35,6 +36,18 @@ def moment(at: datetime | None) -> SafeString:
 @register.filter
 def count(number: Any) -> str:
     return "unknown" if number is None else f"{number:,}"
+
+
+@register.filter
+def brief(target: str, room: int = 26) -> str:
+    """A long target gives up the end of its node's name first, since its capability tells it from its neighbours."""
+    node, dot, capability = target.partition(".")
+    return f"{node[:10]}…{capability}" if dot and len(target) > room and len(node) > 12 else target
+
+
+@register.simple_tag
+def approvals_due() -> int:
+    return QueueEntry.objects.filter(hold="approval")[:100].count()
 
 
 @register.filter

@@ -13,7 +13,8 @@ from atfgraph.wire.nodes import Pause
 from atfgraph.wire.steps import Cancel, Retry
 from atfgraph.wire.waits import Decide
 from runs.operations import Peer, perform
-from runs.views.access import checked, console_view
+from runs.views.access import console_view
+from runs.views.parameters import checked
 
 
 def _done(message: str) -> HttpResponse:

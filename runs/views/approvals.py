@@ -10,7 +10,9 @@ from atfgraph.wire import operations as ops
 from atfgraph.wire.waits import Approval, ListApprovals
 from runs.operations import Peer, perform
 from runs.operations.approvals import may_decide
-from runs.views.access import console_view, number_in, page
+from runs.views.access import console_view
+from runs.views.drawing import page
+from runs.views.parameters import number_in
 from runs.views.payloads import Payload
 
 _A_PAGE = 20

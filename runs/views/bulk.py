@@ -18,8 +18,10 @@ from runs.models import Step
 from runs.operations import Peer, perform
 from runs.operations.table import check_role
 from runs.queries import unfinished_ids
-from runs.views.access import checked, console_view, page
+from runs.views.access import console_view
+from runs.views.drawing import page
 from runs.views.filters import Filters
+from runs.views.parameters import checked
 
 _A_BATCH = 100
 

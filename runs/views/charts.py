@@ -66,12 +66,18 @@ def run_charts(runs: QuerySet[Step]) -> list[Chart]:
         return "–" if span is None else duration(now, now + span).replace(".0 ", " ")  # noqa: RUF001
 
     bar = length(timedelta(seconds=seconds))
-    scope = f"{'latest ' if count == _MOST_RUNS else ''}runs, within {length(timedelta(seconds=seconds * _BARS))}"
+    counted = "run" if count == 1 else "latest runs" if count == _MOST_RUNS else "runs"
+    scope = f"{counted} within {length(timedelta(seconds=seconds * _BARS))}"
     spans = [each.total_seconds() if each else 0 for each in times]
     return [
         chart("Throughput", f"{count:,}", scope, "accent", counts, lambda at: f"{counts[at]:,} in {bar}"),
         chart(
-            "Failures", f"{failed:,}", f"{failed / count:.1%}", "bad", failures, lambda at: f"{failures[at]:,} in {bar}"
+            "Failures",
+            f"{failed:,}",
+            f"({failed / count:.1%})",
+            "bad",
+            failures,
+            lambda at: f"{failures[at]:,} in {bar}",
         ),
         chart("p95 duration", length(slow), "", "quiet", spans, lambda at: length(times[at])),
     ]

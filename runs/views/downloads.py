@@ -5,7 +5,7 @@ from typing import Any
 from uuid import UUID
 
 import msgspec
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.views.decorators.http import require_GET
 
@@ -16,10 +16,12 @@ from atfgraph.wording import first_line
 from policies.orm import on_page_thread
 from runs.models import Event
 from runs.operations import Peer, perform
-from runs.views.access import console_view, page
+from runs.views.access import console_view
+from runs.views.causes import cause_id
+from runs.views.drawing import page
 from runs.views.memory import current_items
 from runs.views.panel import model_replies
-from runs.views.payloads import Payload
+from runs.views.payloads import Payload, inputs_and_results
 
 _STEPS_A_READ = 200
 
@@ -83,8 +85,7 @@ async def run(request: HttpRequest, peer: Peer, step_id: UUID) -> StreamingHttpR
 
 def _with_bodies(path: Path) -> list[tuple[dict[str, Any], dict[str, bytes]]]:
     bodies: dict[str, dict[str, bytes]] = {step.id: {} for step in path.items}
-    ends = Event.objects.filter(Q(sequence=1) | Q(type="completed"), step_id__in=list(bodies))
-    for step_id, sequence, body in ends.values_list("step_id", "sequence", "body"):
+    for step_id, sequence, body in inputs_and_results(list(bodies)).values_list("step_id", "sequence", "body"):
         bodies[str(step_id)]["input" if sequence == 1 else "result"] = bytes(body or b"null")
     for step in path.items:
         for error in filter(None, (step.error, *(attempt.error for attempt in step.attempts))):
@@ -94,8 +95,7 @@ def _with_bodies(path: Path) -> list[tuple[dict[str, Any], dict[str, bytes]]]:
 
 def _drop_what_repeats(error: StepError) -> None:
     """A step that failed with its child quotes the child's whole error, which the file has already."""
-    cause = (error.details or {}).get("cause")
-    if isinstance(cause, dict) and "step_id" in cause and error.message:
+    if cause_id(error) and error.message:
         quoted_from = error.message[:80]
         error.message = first_line(error.message)
         if error.traceback and quoted_from in error.traceback:

@@ -15,7 +15,7 @@ from nodes.models import database_time
 from policies.principal import Principal
 from runs.models import Step
 from runs.queries import matching_runs
-from runs.views.access import checked
+from runs.views.parameters import checked
 
 NAMES = ("status", "target", "node", "session", "caller", "label", "guardrail", "since", "until", "id")
 PERIODS = {

@@ -21,8 +21,8 @@ from policies.orm import on_page_thread
 from policies.principal import Principal
 from policies.sign_in import principal_of_user
 from runs.engine.service import Service, serving
-from runs.views.access import MOST_HELD
 from runs.views.feeds import Feed, Feeds
+from runs.views.parameters import MOST_HELD
 
 _RENEWAL_SECONDS = 5
 _ACCESS_IN_DOUBT = 4403

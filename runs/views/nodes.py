@@ -14,9 +14,10 @@ from nodes.models import Pause
 from nodes.registry import Registry, Route, WorkerFacts, version_order
 from runs.models import Lease, QueueEntry
 from runs.operations import Peer
-from runs.views.access import Context, console_view, page
+from runs.views.access import console_view
 from runs.views.call_map import call_map, recent_calls
 from runs.views.costly import shared
+from runs.views.drawing import Context, page
 from runs.views.memory import items_in
 from runs.views.payloads import Payload
 

@@ -10,9 +10,9 @@ from atfgraph.wire.steps import PathStep
 from nodes.models import Worker
 from runs.engine.payloads import is_reference
 from runs.models import Event, GuardrailFailure, ModelCall, Record
-from runs.views.access import Context
+from runs.views.drawing import Context
 from runs.views.memory import items_in
-from runs.views.payloads import Payload, beginning
+from runs.views.payloads import Payload, beginning, payload_of
 
 _MOST_EVENTS, _MOST_TOKEN_EVENTS, _MOST_CALLS, _MOST_ATTEMPTS = 50, 2000, 20, 20
 _NOTE = b'{"note":'
@@ -23,10 +23,6 @@ def model_replies(step_id: Any) -> QuerySet[Record]:
     records = Record.objects.filter(step_id=step_id)
     passed = records.filter(kind="held_model", step__state="completed")
     return records.filter(kind="model") | passed
-
-
-def payload_of(event: Event) -> Payload:
-    return Payload(event.body or b"null", reverse("runs:event", args=[event.step_id, event.sequence]))
 
 
 def _read(body: Any, kind: Any) -> Any:

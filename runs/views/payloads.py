@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
-from django.db.models import BinaryField, F, Func, Value
+from django.db.models import BinaryField, F, Func, Q, QuerySet, Value
+from django.urls import reverse
 from django.utils.safestring import SafeString, mark_safe
 
 from runs.engine.payloads import is_reference
+from runs.models import Event
 
 MOST_BYTES, _MOST_LINES, _MOST_INDENTS = 20_000, 300, 24
 _TOKEN = re.compile(r'("(?:[^"\\]|\\.?)*"?)(\s*:)?|[\[{]\s*[\]}]|[\[\]{},]|[^\s\[\]{},"]+')
@@ -60,3 +62,11 @@ class Payload:
             else:
                 pieces.append(f'<span class="{"text" if token[1] else "value"}">{escape(text)}</span>')
         return mark_safe("".join(pieces))
+
+
+def payload_of(event: Event) -> Payload:
+    return Payload(event.body or b"null", reverse("runs:event", args=[event.step_id, event.sequence]))
+
+
+def inputs_and_results(step_ids: list[str]) -> QuerySet[Event]:
+    return Event.objects.filter(Q(sequence=1) | Q(type="completed"), step_id__in=step_ids)

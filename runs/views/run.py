@@ -13,7 +13,6 @@ from django.views.decorators.http import require_GET
 from atfgraph.wire.fields import ID_PATTERN
 from atfgraph.wire.steps import StepRequest
 from atfgraph.wire.waits import ListApprovals
-from atfgraph.wording import duration
 from nodes.models import database_time
 from policies.orm import on_page_thread
 from runs.engine.reading import no_such_step
@@ -21,16 +20,19 @@ from runs.models import Event, Step, Wait
 from runs.operations import Peer
 from runs.operations.inspection import path_steps, runs_of
 from runs.operations.visibility import visible_step
-from runs.views.access import Context, console_view, held_ids, number_in, page
+from runs.views.access import console_view
 from runs.views.approvals import approval_cards
-from runs.views.diagram import Box, Diagram
+from runs.views.drawing import Context, page
+from runs.views.graph import graph_of
 from runs.views.holdups import holdups
 from runs.views.panel import panel_of
+from runs.views.parameters import held_ids, number_in
 from runs.views.payloads import Payload, beginning
 from runs.views.timeline import Timeline
 from runs.views.tree import MORE_AT_A_TIME, MOST_OUTLINED, Outline, Row, tally
 
 _MOST_UNFOLDINGS = 20
+_BRIEF_BYTES = 100
 
 
 class Layout:
@@ -91,7 +93,7 @@ async def run(request: HttpRequest, peer: Peer, step_id: UUID) -> HttpResponse:
             "approvals": cards,
             "rows": rows,
             "marks": timeline.marks,
-            "diagram": layout.is_graph and _graph(rows, layout, here),
+            "diagram": layout.is_graph and graph_of(rows, layout.query, here),
             "layout": layout,
             "here": here,
             "live_url": reverse("runs:run", args=[root.id]) + here + (f"&events={before}" if before else ""),
@@ -109,34 +111,11 @@ async def run(request: HttpRequest, peer: Peer, step_id: UUID) -> HttpResponse:
 
 
 def _inputs_in_brief(step_ids: list[str]) -> dict[str, str]:
-    inputs = Event.objects.filter(step_id__in=step_ids, sequence=1).values_list("step_id", beginning("body", 100))
-    return {str(step_id): Payload(body).in_brief for step_id, body in inputs if body}
-
-
-def _graph(rows: list[Row], layout: Layout, here: str) -> Diagram:
-    """Each leaf has a line of its own, and a parent sits level with its first child."""
-    diagram, boxes, line = Diagram([]), dict[str, Box](), -1
-    for row in rows:
-        if row.tally is not None and not row.hidden:
-            continue
-        if not diagram.boxes or row.depth <= diagram.boxes[-1].column:
-            line += 1
-        if step := row.step:
-            note = f"{step.status.replace('_', ' ')} · {duration(step.created_at, step.finished_at)}"
-            box = boxes[row.id] = Box(
-                row.id, step.target, note, step.status, f"?step={row.id}{layout.query}", row.depth, line
-            )
-        else:
-            box = Box(
-                f"more-{row.id}",
-                f"{row.hidden:,} more",
-                f"of {row.total:,}",
-                "fold",
-                f"{here}&more={row.id}",
-                row.depth,
-                line,
-            )
-        diagram.boxes.append(box)
-        if row.parent_id:
-            diagram.join(boxes[row.parent_id], box)
-    return diagram
+    inputs = Event.objects.filter(step_id__in=step_ids, sequence=1).values_list(
+        "step_id", beginning("body", _BRIEF_BYTES)
+    )
+    return {
+        str(step_id): Payload(body).in_brief + ("…" if len(body) == _BRIEF_BYTES else "")
+        for step_id, body in inputs
+        if body
+    }

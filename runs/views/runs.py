@@ -12,11 +12,14 @@ from policies.orm import on_page_thread
 from runs.models import GuardrailFailure
 from runs.operations import Peer
 from runs.operations.inspection import runs_of
-from runs.views.access import Context, console_view, held_ids, number_in, page
+from runs.views.access import console_view
+from runs.views.causes import causes
 from runs.views.charts import Chart, run_charts
 from runs.views.costly import shared
+from runs.views.drawing import Context, page
 from runs.views.filters import PERIODS, Filters
 from runs.views.holdups import holdups
+from runs.views.parameters import held_ids, number_in
 
 _A_PAGE = 50
 _TUCKED_AWAY = {"session", "caller", "label", "guardrail", "until", "id"}
@@ -41,14 +44,14 @@ async def runs(request: HttpRequest, peer: Peer) -> HttpResponse:
         found, charts, problem = [], [], error.message
     run_ids = list(dict.fromkeys([run_id for run_id, _ in found[:_A_PAGE]] + held_ids(request)[: 2 * _A_PAGE]))
     items = await runs_of(peer.service, await peer.service.steps.rows(run_ids))
-    reasons = await holdups(peer.service, items)
+    reasons = await holdups(peer.service, items) | await causes(peer.service, items)
 
     def context() -> Context:
         failures = GuardrailFailure.objects.filter(root_id__in=run_ids).order_by("root_id", "id").distinct("root_id")
         refusals = {str(each.root_id): each for each in failures}
         targets = sorted({route.target for route in peer.service.registry.routes("*")})
         return {
-            "rows": [(run, reasons.get(run.id), refusals.get(run.id)) for run in items],
+            "rows": [(run, reasons.get(run.id, run), refusals.get(run.id)) for run in items],
             "older": found[_A_PAGE - 1][1] if len(found) > _A_PAGE else None,
             "before": before,
             "charts": charts,

@@ -6,7 +6,8 @@ from django.views.decorators.http import require_GET
 from nodes.models import Schedule
 from runs.models import Step
 from runs.operations import Peer
-from runs.views.access import Context, console_view, page
+from runs.views.access import console_view
+from runs.views.drawing import Context, page
 
 _MOST = 200
 

@@ -2,19 +2,20 @@
 
 from typing import Any
 
-from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_GET
 
 from atfgraph.errors import NotFound
 from atfgraph.wire import operations as ops
 from atfgraph.wire.steps import ListRuns
-from runs.models import Event, Step
+from runs.models import Step
 from runs.operations import Peer, perform
 from runs.operations.memory import session_scope
-from runs.views.access import Context, checked, console_view, page
+from runs.views.access import console_view
+from runs.views.drawing import Context, page
 from runs.views.memory import items_in
-from runs.views.panel import payload_of
+from runs.views.parameters import checked
+from runs.views.payloads import inputs_and_results, payload_of
 
 _MOST_TURNS_READ, _MOST_SESSIONS, _TURNS_A_PAGE = 1000, 50, 20
 
@@ -47,7 +48,7 @@ async def session(request: HttpRequest, peer: Peer) -> HttpResponse:
         raise NotFound("There is no such session.")
 
     def context() -> Context:
-        ends = Event.objects.filter(Q(sequence=1) | Q(type="completed"), step_id__in=[run.id for run in found.items])
+        ends = inputs_and_results([run.id for run in found.items])
         said = {(str(event.step_id), event.type): payload_of(event) for event in ends}
         return {
             "session_id": session_id,

@@ -13,8 +13,10 @@ from policies.orm import on_page_thread
 from runs.operations import Peer, perform
 from runs.operations.table import check_role
 from runs.operations.visibility import visible_step
-from runs.views.access import checked, console_view, page
+from runs.views.access import console_view
+from runs.views.drawing import page
 from runs.views.input_form import StartForm
+from runs.views.parameters import checked
 
 _MOST_BYTES_INDENTED = 50_000
 

@@ -11,9 +11,11 @@ from atfgraph.wording import dollars
 from nodes.models import database_time
 from runs.operations import Peer
 from runs.queries import fetch
-from runs.views.access import Context, console_view, number_in, page
+from runs.views.access import console_view
 from runs.views.charts import chart
 from runs.views.costly import shared
+from runs.views.drawing import Context, page
+from runs.views.parameters import number_in
 
 _PERIODS = (7, 30, 90)
 _MOST_ROWS = 100

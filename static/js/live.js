@@ -13,7 +13,8 @@ export async function refresh({ gently = false } = {}) {
   const url = app.dataset.live;
   if (!url || (gently && latest)) return;
   const mine = (latest = {});
-  const headers = { "HX-Request": "true", "X-Refresh": "true", "X-Held": gently ? heldIds().join(" ") : "" };
+  const held = gently ? heldIds().slice(0, 150) : []; // Proxies refuse a long header.
+  const headers = { "HX-Request": "true", "X-Refresh": "true", "X-Held": held.join(" ") };
   try {
     const response = await fetch(url, { headers, signal: AbortSignal.timeout(SILENCE_MS) });
     const html = await response.text();

@@ -56,6 +56,7 @@ async def addresses(app, serve, client, server):
         f"/sessions/turns/?id={quote(MARKUP + app.name)}&caller=key:admin",
         "/usage/",
         f"/admin/runs/step/?q={failed.id}",
+        f"/admin/runs/step/{failed.id}/change/",
         f"/admin/runs/guardrailfailure/?q={run.id}",
     ]
     await run.cancel()

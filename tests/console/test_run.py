@@ -172,6 +172,32 @@ async def test_new_steps_wait_rather_than_move_those_being_read(page, app, serve
     await expect(steps).to_have_count(5)
 
 
+async def test_a_fold_that_is_being_read_keeps_its_steps_as_others_come_to_the_front(page, app, serve, client):
+    go = asyncio.Event()
+
+    @app.skill()
+    async def leaf(n: int):
+        await (go.wait() if n < 6 else forever())
+
+    @app.traversal()
+    async def fan():
+        await asyncio.gather(*(app.traverse("leaf", n=n) for n in range(20)))
+
+    await serve(app)
+    handle = await client.submit(f"{app.name}.fan")
+    await page.goto(f"/runs/{handle.id}/")
+    await expect(page.locator("#tree .summary")).to_contain_text("20 steps")
+    leaves = page.locator("#tree .depth-1:not(.summary)")
+    await leaves.first.hover()
+
+    go.set()
+
+    await expect(leaves.locator(".state")).to_have_text(["completed"] * 6)
+    await page.mouse.move(0, 0)
+    await expect(leaves.first).not_to_contain_text("completed")
+    await handle.cancel()
+
+
 async def test_the_part_of_a_panel_that_is_being_read_stays_where_it_is(page, app, serve, client):
     go = asyncio.Event()
 

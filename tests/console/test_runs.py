@@ -6,7 +6,8 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from atfgraph import HandlerError, deny_patterns
+from atfgraph import Agent, HandlerError, deny_patterns
+from atfgraph.worker import Worker
 from tests.console.conftest import copy_showing, is_live, link_for
 from tests.support.waiting import forever, until_status
 
@@ -50,6 +51,19 @@ async def test_runs_appear_live_but_never_move_a_selection_or_reset_a_form(page,
     await page.get_by_role("button", name="Show new runs").click()
     await expect(row(page, second)).to_be_visible()
     await expect(row(page, first).get_by_role("checkbox")).to_be_checked()
+
+
+async def test_a_run_being_read_stays_up_to_date_when_newer_ones_fill_the_page(page, node, client):
+    read = await client.submit(f"{node}.stall")
+    await page.goto(f"/runs/?node={node}")
+    await row(page, read).hover()
+
+    await asyncio.gather(*(client.traverse(f"{node}.echo") for _ in range(60)))
+    await expect(page.get_by_role("button", name="Show new runs")).to_be_visible()
+    await read.cancel()
+
+    await expect(row(page, read)).to_contain_text("cancelled")
+    await expect(page.locator("#runs tr:not([inert])")).to_have_count(1)
 
 
 async def test_filters_live_in_the_address(page, node, client):
@@ -124,6 +138,37 @@ async def test_a_lost_connection_shows_reconnects_and_catches_up(stranger, relay
     await expect(row(stranger, missed)).to_contain_text("completed")
     await is_live(stranger)
     stranger.errors[:] = [each for each in stranger.errors if not re.search("WebSocket|net::ERR", each)]
+
+
+async def test_a_run_that_failed_with_a_child_shows_the_error_that_began_it(console, app, serve, client):
+    @app.traversal()
+    async def descend(levels: int):
+        if not levels:
+            raise HandlerError("The well is dry.", code="dry")
+        await app.traverse("descend", levels=levels - 1)
+
+    await serve(app)
+    await until_status(await client.submit(f"{app.name}.descend", {"levels": 3}), "failed")
+
+    shown = await (await console.get(f"/runs/?node={app.name}")).text()
+
+    assert f"<code>dry</code> The well is dry. · {app.name}.descend" in shown
+
+
+async def test_a_page_matches_the_database_after_a_flood_and_a_timeout(page, node, client):
+    gone, labels = Agent(f"{node}-gone"), {node: "flood"}
+    gone.skill(name="expire", queue_timeout_seconds=0.2)(forever)
+    async with Worker(gone):
+        pass
+    await page.goto(f"/runs/?label={node}")
+    await is_live(page)
+
+    await asyncio.gather(*(client.traverse(f"{node}.echo", labels=labels) for _ in range(5000)))
+    late = await client.submit(f"{gone.name}.expire", labels=labels)
+
+    await expect(row(page, late)).to_contain_text("timed out")
+    shown = await page.locator("#runs tr").evaluate_all("rows => rows.map(row => row.id.slice(4))")
+    assert shown == [run.id for run in await client.runs(label=[node], limit=50)]
 
 
 async def test_a_page_that_does_not_ask_again_is_sent_only_one_copy(console, server, node, client):

@@ -1,0 +1,1 @@
+"""Django looks for formats in a package named for the language."""
