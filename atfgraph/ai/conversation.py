@@ -4,13 +4,11 @@ import asyncio
 import contextlib
 import itertools
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
-
-import msgspec
+from typing import TYPE_CHECKING, Self
 
 from atfgraph.ai.question import Question
 from atfgraph.ai.recording import RecordedCall
-from atfgraph.ai.tools import BadToolCall, Function, Toolbox
+from atfgraph.ai.tools import BadToolCall, Function, Toolbox, as_text
 from atfgraph.context import running
 from atfgraph.errors import (
     AccessDenied,
@@ -133,7 +131,3 @@ async def _answers(agent: "Calling", toolbox: Toolbox, calls: list[ToolCall], de
 
     await asyncio.gather(hand_out(), *map(use, tools))
     return answers
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

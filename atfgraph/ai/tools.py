@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
     from atfgraph.agent.calling import Calling
+
+T = TypeVar("T")
+
+LONGEST_NAME = 64
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,16 @@ class Function:
         return Call(self.target, arguments | dict(self.bind), self.version)
 
 
-def one_version_each(tools: Sequence[Tool | Capability | str]) -> list[Tool | Capability | str]:
+def function_name(target: str) -> str:
+    """Model APIs allow no dot."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", target)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def one_version_each(tools: Sequence[T]) -> list[T]:
     """Discovery lists each version of a target, the highest first. A model is shown the first that has a worker."""
     best: dict[str, Capability] = {}
     for tool in tools:
@@ -97,7 +110,7 @@ async def look_up(agent: "Calling", tool: Tool | Capability | str, version: str 
         target, version = tool.target.target, tool.target.version  # The version whose schema the model is shown.
     else:
         target = agent.target_for(tool.target)
-    name = tool.name or re.sub(r"[^A-Za-z0-9_-]", "_", target)[-64:]
+    name = tool.name or function_name(target)[-LONGEST_NAME:]
     try:
         found = tool.target if isinstance(tool.target, Capability) else await agent.describe(target, version)
     except AccessDenied as refusal:

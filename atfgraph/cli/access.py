@@ -1,8 +1,7 @@
 """The commands for keys and sign-in."""
 
 from datetime import UTC, datetime, timedelta
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any, get_args
+from typing import Annotated
 
 import typer
 
@@ -14,18 +13,13 @@ from atfgraph.wire import operations as ops
 from atfgraph.wire.access import CreateKey, KeyRequest, Role
 from atfgraph.wire.fields import Nothing
 
-if TYPE_CHECKING:
-    RoleChoice = Any
-else:
-    RoleChoice = StrEnum("RoleChoice", get_args(Role))
-
 keys = typer.Typer(help="Create, list and revoke API keys.", no_args_is_help=True)
 
 
 @keys.command()
 def create(
     name: str,
-    role: Annotated[RoleChoice, typer.Option(help="What the key may do.")],
+    role: Annotated[Role, typer.Option(help="What the key may do.")],
     node: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="A node that a worker key may serve.")] = None,
     expires: Annotated[float | None, typer.Option(parser=seconds_in, metavar="DURATION", help="Such as 90d.")] = None,
     as_json: AsJson = False,

@@ -1,4 +1,4 @@
-"""The commands that start and stop runs."""
+"""The commands that start runs and signal them."""
 
 import asyncio
 import json
@@ -17,10 +17,12 @@ from atfgraph.wording import first_line
 
 def traverse(
     target: Annotated[str, typer.Argument(help="What to call, as node.capability.")],
-    given: Annotated[str, typer.Option("--in", metavar="JSON|@FILE|-", help="The input.")] = "{}",
+    given: Annotated[str, typer.Option("--in", "--input", metavar="JSON|@FILE|-", help="The input.")] = "{}",
     session: Annotated[str | None, typer.Option(help="Run after this session's earlier turns.")] = None,
     version: Annotated[str | None, typer.Option(help="The node's version.")] = None,
-    key: Annotated[str | None, typer.Option(help="An idempotency key: the same key gives the same run.")] = None,
+    key: Annotated[
+        str | None, typer.Option("--idempotency-key", "--key", help="The same key gives the same run.")
+    ] = None,
     label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A label to find the run by.")] = None,
     delay: Annotated[float | None, typer.Option(parser=seconds_in, metavar="DURATION", help="Start later.")] = None,
     priority: Annotated[int, typer.Option(help="Higher runs first.")] = 0,

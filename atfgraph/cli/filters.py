@@ -1,20 +1,14 @@
 """The options that choose runs."""
 
 from datetime import UTC, datetime, timedelta
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any, get_args
+from typing import Annotated, Any
 
 import typer
 
 from atfgraph.cli.inputs import seconds_in
 from atfgraph.wire.steps import Status
 
-if TYPE_CHECKING:
-    StatusChoice = Any
-else:
-    StatusChoice = StrEnum("StatusChoice", get_args(Status))
-
-StatusOption = Annotated[StatusChoice | None, typer.Option(help="Only those in this state.")]
+StatusOption = Annotated[Status | None, typer.Option(help="Only those in this state.")]
 TargetOption = Annotated[str | None, typer.Option(help="Only those of this target.")]
 NodeOption = Annotated[str | None, typer.Option(help="Only runs of this node.")]
 SessionOption = Annotated[str | None, typer.Option(help="Only this session's turns.")]
@@ -25,7 +19,12 @@ SinceOption = Annotated[
 
 
 def given(
-    status: Any, target: str | None, node: str | None, session: str | None, label: list[str] | None, since: float | None
+    status: Status | None,
+    target: str | None,
+    node: str | None,
+    session: str | None,
+    label: list[str] | None,
+    since: float | None,
 ) -> dict[str, Any]:
     start = None if since is None else datetime.now(UTC) - timedelta(seconds=min(since, 1e10))
     chosen = {

@@ -1,4 +1,4 @@
-"""Read JSON that was typed, piped or saved in a file."""
+"""Read the values of options: durations, and JSON that was typed, piped or saved in a file."""
 
 import json
 import re
@@ -39,13 +39,11 @@ def read_value(given: str, option: str) -> Any:
         return value
 
     try:
-        text = (
-            sys.stdin.buffer.read()
-            if given == "-"
-            else Path(given[1:]).expanduser().read_bytes()
-            if given[:1] == "@"
-            else given
-        )
+        text: str | bytes = given
+        if given == "-":
+            text = sys.stdin.buffer.read()
+        elif given.startswith("@"):
+            text = Path(given[1:]).expanduser().read_bytes()
         value = json.loads(text, object_pairs_hook=without_repeats)
     except OSError as error:
         raise wrong(f"{given[1:]} cannot be read: {error.strerror}.") from None

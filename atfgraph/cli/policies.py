@@ -1,12 +1,11 @@
 """`atfg policy` and `atfg audit`."""
 
 import json
-from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
-from atfgraph.cli.inputs import read_object
+from atfgraph.cli.inputs import read_object, seconds_in
 from atfgraph.cli.output import harmless, local_time, print_json, print_table, say
 from atfgraph.cli.session import AsJson, perform, with_client
 from atfgraph.transport.channel import all_items
@@ -21,15 +20,10 @@ Caller = Annotated[str, typer.Option(metavar="GLOB", help="key:NAME, node:LABEL,
 Target = Annotated[str, typer.Option(metavar="GLOB", help="node.capability, or memory:NAME.")]
 
 
-class Effect(StrEnum):
-    allow = "allow"
-    deny = "deny"
-
-
 @app.command()
 def add(
     name: str,
-    effect: Annotated[Effect, typer.Option()],
+    effect: Annotated[Literal["allow", "deny"], typer.Option()],
     caller: Caller = "*",
     target: Target = "*",
     input_schema: Annotated[
@@ -39,14 +33,18 @@ def add(
 ) -> None:
     """Add an access policy. Deny beats allow, and no match denies."""
     schema = None if input_schema is None else read_object(input_schema, "--input-schema")
-    _added(perform(ops.ADD_POLICY, AccessPolicy(name, effect.value, caller, target, schema)), as_json)
+    _added(perform(ops.ADD_POLICY, AccessPolicy(name, effect, caller, target, schema)), as_json)
+
+
+def _period(text: str | float) -> float:
+    return seconds_in(text) if isinstance(text, str) and text[-1:].isalpha() else float(text)
 
 
 @app.command()
 def limit(
     name: str,
     rate: Annotated[float, typer.Option(help="Calls in each period.")],
-    per: Annotated[float, typer.Option(help="The period, in seconds.")] = 1,
+    per: Annotated[float, typer.Option(parser=_period, metavar="DURATION", help="Seconds, or such as 1m.")] = 1,
     burst: Annotated[int | None, typer.Option(help="How many may come at once; by default, the rate.")] = None,
     caller: Caller = "*",
     target: Target = "*",

@@ -100,6 +100,8 @@ def retry(
 ) -> None:
     """Start a new run that reuses what an old one completed. With filters, completed runs are left out unless named."""
     _one_or_many(step_id, chosen := filters.given(status, target, node, session, label, since), dry_run)
+    if wait and not step_id:
+        raise typer.BadParameter("It follows one run, so give an ID.", param_hint="--wait")
 
     def again(handle: Handle) -> Awaitable[Handle]:
         return handle.retry(failed_descendants=failed_descendants)

@@ -17,8 +17,8 @@ def server_command(module: str, *arguments: object) -> list[str]:
     return [sys.executable, "-P", "-m", module, *map(str, arguments)]
 
 
-def _become(command: list[str]) -> NoReturn:
-    os.execv(command[0], command)
+def become(module: str, *arguments: object) -> NoReturn:
+    os.execv(sys.executable, server_command(module, *arguments))
 
 
 def server(
@@ -27,12 +27,12 @@ def server(
     sweep: Annotated[bool, typer.Option(help="Off where Celery beat and a Celery worker run by themselves.")] = True,
 ) -> None:
     """Run the database, the API, the Console and the sweep."""
-    _become(server_command("atfgraph_console", "--host", host, "--port", port, "--sweep" if sweep else "--no-sweep"))
+    become("atfgraph_console", "--host", host, "--port", port, "--sweep" if sweep else "--no-sweep")
 
 
 def manage(context: typer.Context) -> None:
     """Run one of Django's commands, such as createkey or createsuperuser, on the server's database."""
-    _become(server_command("atfgraph_console.manage", *context.args))
+    become("atfgraph_console.manage", *context.args)
 
 
 def worker(

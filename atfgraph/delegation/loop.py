@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 
-from atfgraph.ai.conversation import Conversation, as_text
-from atfgraph.ai.tools import Function, Tool, Toolbox, look_up
+from atfgraph.ai.conversation import Conversation
+from atfgraph.ai.tools import Function, Tool, Toolbox, as_text, look_up
 from atfgraph.context import current_context
 from atfgraph.delegation.brief import AGENT_TAG, cycle_through, name_of, target_of
 from atfgraph.guardrails.holding import held

@@ -3,13 +3,13 @@
 import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from atfgraph.errors import AtfgraphError
 
 PolicyName = Literal["all_required", "allow_optional_failures", "first_success", "quorum"]
 PolicySpec = PolicyName | Mapping[str, Any]
-_NAMES = ("all_required", "allow_optional_failures", "first_success", "quorum")
+_NAMES = get_args(PolicyName)
 
 
 class BadJoin(AtfgraphError, ValueError):

@@ -16,8 +16,8 @@ class Purse:
         for purse in purses:
             if purse._limits.cost is not None and not (is_priced and purse._is_priced):
                 raise BudgetExceeded(
-                    f"The call of {what} was refused: the budget limits cost, and a model has no known price. "
-                    "Give it one with atfgraph.model.set_price, or limit tokens instead."
+                    f"The call of {what} was refused: the budget limits cost, and a model call was cut off or "
+                    "has no known price. Set prices with atfgraph.model.set_price, or limit tokens instead."
                 )
             for name in ("tokens", "cost", counted):
                 spent, limit = purse._spent[name], getattr(purse._limits, name)

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 import mcp.types as types
-import msgspec
 from mcp.server import Server, ServerRequestContext
 from mcp.shared.exceptions import MCPError
 
 from atfgraph import __version__
+from atfgraph.ai.tools import as_text
 from atfgraph.errors import AtfgraphError
 from atfgraph.handle import Handle
 from atfgraph.mcp.caller import Caller
@@ -99,16 +99,12 @@ class ToolServer:
 
 
 def _reply(value: Any, handle: Handle | None, *, is_error: bool = False) -> types.CallToolResult:
-    reply = types.CallToolResult(content=[types.TextContent(text=_as_text(value))], is_error=is_error)
+    reply = types.CallToolResult(content=[types.TextContent(text=as_text(value))], is_error=is_error)
     if isinstance(value, dict):
         reply.structured_content = value
     if handle:
         reply.meta = {RUN_ID: handle.id}
     return reply
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
 async def _report_progress(context: Context, handle: Handle) -> None:
@@ -136,4 +132,4 @@ def _news(event: Event) -> str | None:
     if event.type == "requeued":
         return f"{event.target}: attempt {event.attempt} ended, and it is queued again."
     said = data["data"]
-    return f"{event.target}: {_as_text(said.get('note', said) if isinstance(said, dict) else said)}"
+    return f"{event.target}: {as_text(said.get('note', said) if isinstance(said, dict) else said)}"

@@ -38,9 +38,11 @@ def atfgraph_serve(
             client = await stack.enter_async_context(Client())
             for member in dict.fromkeys(member for agent in agents for member in agent.team()):
                 await stack.enter_async_context(Worker(member, endpoint=client.endpoint, grace_seconds=0, **options))
-            yield client
-            for run in await client.runs(limit=None):  # What a test leaves unfinished must not run in the next.
-                if not run.is_finished:
-                    await client.handle(run.id).cancel()
+            try:
+                yield client
+            finally:  # What a test leaves unfinished, as a failing one will, must not run in the next.
+                for run in await client.runs(limit=None):
+                    if not run.is_finished:
+                        await client.handle(run.id).cancel()
 
     return serve

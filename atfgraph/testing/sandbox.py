@@ -65,7 +65,7 @@ class Sandbox(World):
         return [self._approval(step) for step in self._open("approval")]
 
     async def decide(self, approval_id: str, approved: bool, comment: str | None = None) -> None:
-        self.answer(self.steps[approval_id], payload.encode(Decision(approved, "test", comment), "decision"))
+        self._decide(self.steps[approval_id], Decision(approved, "test", comment))
         await self.settle()
 
     async def skip(self, seconds: float) -> None:
@@ -82,14 +82,14 @@ class Sandbox(World):
         while quiet < _QUIET_TURNS:
             quiet = 0 if self.permits.active else quiet + 1
             await asyncio.sleep(0 if quiet else 0.001)
-            for step in self._open("approval") if self._rule and quiet == _QUIET_TURNS else ():
-                assert self._rule
-                verdict = self._rule(self._approval(step))
-                self.answer(
-                    step,
-                    payload.encode(verdict if isinstance(verdict, Decision) else Decision(verdict, "test"), "decision"),
-                )
-                quiet = 0
+            if self._rule and quiet == _QUIET_TURNS:
+                for step in self._open("approval"):
+                    verdict = self._rule(self._approval(step))
+                    self._decide(step, verdict if isinstance(verdict, Decision) else Decision(verdict, "test"))
+                    quiet = 0
+
+    def _decide(self, step: LocalStep, decision: Decision) -> None:
+        self.answer(step, payload.encode(decision, "decision"))
 
     def _open(self, kind: str) -> list[LocalStep]:
         return [step for step in self.deadlines if step.facts.kind == kind and not step.facts.is_finished]

@@ -1,6 +1,7 @@
 """What a team gains from a server."""
 
 import asyncio
+import contextlib
 import signal
 import sys
 
@@ -12,7 +13,7 @@ from atfgraph.wire import operations as ops
 from atfgraph.wire.policies import AccessPolicy
 from tests.asking.fixtures import until_parked
 from tests.delegation.test_teams import agent, ask, heard
-from tests.support.waiting import until, until_steps
+from tests.support.waiting import forever, until, until_steps
 
 TEAM = """
     quick = Agent(name=app.name + "q", model="quick", instructions="Answer.")
@@ -140,3 +141,16 @@ async def test_the_pytest_fixture_serves_a_users_team(atfgraph_serve):
 
     async with atfgraph_serve(lead, Agent("idle")) as client:
         assert (await client.traverse("lead.run", {"user_message": "Go"}))["final_text"] == "Written"
+
+
+async def test_the_pytest_fixture_cancels_what_a_failing_test_leaves(atfgraph_serve):
+    app = Agent("leaver")
+    app.skill(name="stall")(forever)
+
+    with contextlib.suppress(AssertionError):
+        async with atfgraph_serve(app) as client:
+            handle = await client.submit("leaver.stall")
+            raise AssertionError
+
+    async with atfgraph_serve() as client:
+        assert (await client.get(handle.id)).status == "cancelled"
