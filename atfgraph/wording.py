@@ -33,4 +33,6 @@ def dollars(cost: float | None) -> str:
 def usage_in_words(usage: ModelUsage) -> str:
     calls = f"{usage.calls:,} model call{'' if usage.calls == 1 else 's'}"
     tokens = f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out"
-    return f"{calls}, {'at least ' if usage.unmetered_calls else ''}{tokens}, {dollars(usage.cost)}"
+    if usage.unmetered_calls:
+        tokens = f"at least {tokens}" if usage.total_tokens else "tokens unknown"
+    return f"{calls}, {tokens}, {dollars(usage.cost)}"

@@ -183,7 +183,7 @@ async def test_a_step_that_is_handed_back_counts_its_call(app, client, serve, st
     worker.stop()
 
     await until(lambda: logged_usage(handle), "the call to be counted")
-    assert "1 model call, at least 0 tokens in and 0 out, cost unknown" in (await atfg("path", handle.id)).stdout
+    assert "1 model call, tokens unknown, cost unknown" in (await atfg("path", handle.id)).stdout
 
 
 async def test_a_step_that_parks_with_a_stream_open_counts_it(app, server, client, serve, stalled):
