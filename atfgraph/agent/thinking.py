@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from atfgraph.agent.lasting import Lasting
 from atfgraph.ai.conversation import Conversation, Text
 from atfgraph.ai.question import Question
-from atfgraph.ai.recording import count
+from atfgraph.ai.recording import as_stored, count
 from atfgraph.ai.tools import Tool, Toolbox, look_up, one_version_each
 from atfgraph.context import on_handlers_loop, running
 from atfgraph.errors import AtfgraphError
 from atfgraph.model import ChatModel, Delta, Message, TokenUsage, cost_of, model_from_environment
 from atfgraph.runtime.journal import SKIPPABLE
+from atfgraph.wire.ids import new_id
 from atfgraph.wire.nodes import Capability
 
 if TYPE_CHECKING:
@@ -134,4 +135,4 @@ class Thinking(Lasting):
             usage.cost = cost_of(model, usage) if cost is None else cost
             key = execution.journal.key(b"usage", repr((model, input_tokens, output_tokens, cost)).encode())
             # What `once` or a cache runs again has really been paid for again.
-            await count(execution, usage, None if key.startswith(SKIPPABLE) else key)
+            await count(execution, as_stored(usage), new_id() if key.startswith(SKIPPABLE) else key)

@@ -20,7 +20,7 @@ from atfgraph.wire import operations as ops
 from atfgraph.wire.fields import NULL
 from atfgraph.wire.ids import new_id
 from atfgraph.wire.usage import CallUsage
-from atfgraph.wire.workers import RecordKind, RecordUsage, ReserveModelCall
+from atfgraph.wire.workers import RecordKind, RecordUsage, ReserveModelCall, SaveRecord
 from atfgraph.wording import first_line
 
 _ERROR_FIELDS = ("message", "code", "status", "provider_code", "retryable", "retry_after")
@@ -126,7 +126,7 @@ class RecordedCall:
 
     def __enter__(self) -> None:
         self._execution.require_lease()  # A call that could be neither recorded nor counted is not made.
-        self._execution.before_leaving.append(self._count_unawaited)
+        self._execution.before_leaving.append(self._count)
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
         """A provider's failure is held back, since it is an outcome too and must wait for its turn."""
@@ -135,42 +135,44 @@ class RecordedCall:
             self._failure, self._recorded.error = error, {name: getattr(error, name) for name in _ERROR_FIELDS}
             return True
         if error is not None:
-            execution.before_leaving.remove(self._count_unawaited)
+            execution.before_leaving.remove(self._count)
             if not execution.is_over:
                 if isinstance(error, GeneratorExit):  # The pieces that were read are its answer.
-                    _unawaited([self._save()])
-                else:  # So that a woken handler may make the call again.
+                    self._save().add_done_callback(asyncio.Future.exception)
+                else:  # The mark lets a woken handler make the call again.
                     execution.save_unawaited(self._key + _UNANSWERED, NULL)
-                self._count_unawaited()
+                    self._count()
         return False
 
     async def _keep(self) -> None:
-        writes = []
         try:
-            writes = [self._save(), *self._count()]
-            for write in reversed(writes):
-                await write
-        except BaseException:
-            _unawaited(writes)
-            if not self._execution.is_over:  # A write that is cancelled before it has left is withdrawn.
-                self._count_unawaited()
+            await self._save()
+        except BaseException:  # It was refused or, being cancelled before it had left, withdrawn.
+            if not self._execution.is_over:
+                self._count()
             raise
         finally:
-            self._execution.before_leaving.remove(self._count_unawaited)
+            self._execution.before_leaving.remove(self._count)
 
     def _save(self) -> "asyncio.Future[Any]":
-        kind: RecordKind = "held_model" if self._is_held else "model"
-        return self._execution.save(self._key, kind, msgspec.Raw(msgspec.json.encode(self._recorded)))
-
-    def _count(self) -> "list[asyncio.Future[Any]]":
-        """Count what has been sent, whether or not it has ended. The keys make it safe to repeat."""
         if self._log:
             self._log.flush()
-        name = f"{self._key}:{self._execution.task.lease_token}"
-        return [count(self._execution, usage, f"{name}:{place}") for place, usage in enumerate(self._meter.calls)]
+        task, value = self._execution.task, msgspec.Raw(msgspec.json.encode(self._recorded))
+        kind: RecordKind = "held_model" if self._is_held else "model"
+        request = SaveRecord(task.step_id, task.lease_token, self._key, kind, value, self._usage())
+        return self._execution.write(ops.SAVE_RECORD, request)
 
-    def _count_unawaited(self) -> None:
-        _unawaited(self._count())
+    def _count(self) -> None:
+        """Count a call that leaves no record. If the lease has gone, the next write says so."""
+        if self._log:
+            self._log.flush()
+        for key, call in self._usage().items():
+            count(self._execution, call, key).add_done_callback(asyncio.Future.exception)
+
+    def _usage(self) -> dict[str, CallUsage]:
+        """What has been sent, whether or not it has ended, under keys that make it count once."""
+        name = f"{self._key}:{self._execution.task.lease_token}"
+        return {f"{name}:{place}": as_stored(usage) for place, usage in enumerate(self._meter.calls)}
 
     async def _outcome(self) -> Reply:
         recorded = self._recorded
@@ -187,16 +189,11 @@ class RecordedCall:
         return recorded.reply
 
 
-def _unawaited(writes: "list[asyncio.Future[Any]]") -> None:
-    """If the lease has gone, the next write says so."""
-    for write in writes:
-        write.add_done_callback(lambda done: done.cancelled() or done.exception())
-
-
-def count(execution: Execution, usage: TokenUsage, key: str | None) -> "asyncio.Future[Any]":
-    """A call with a `key` counts once, however often it is sent."""
+def as_stored(usage: TokenUsage) -> CallUsage:
     model = usage.model if usage.model.isprintable() else "".join(filter(str.isprintable, usage.model))
-    call = CallUsage(model[:255] or "unknown", usage.input_tokens, usage.output_tokens, usage.cost)
-    return execution.write(
-        ops.RECORD_USAGE, RecordUsage(execution.task.step_id, execution.task.lease_token, call, key or new_id())
-    )
+    return CallUsage(model[:255] or "unknown", usage.input_tokens, usage.output_tokens, usage.cost)
+
+
+def count(execution: Execution, call: CallUsage, key: str) -> "asyncio.Future[Any]":
+    """A call counts once under its `key`, however often it is sent."""
+    return execution.write(ops.RECORD_USAGE, RecordUsage(execution.task.step_id, execution.task.lease_token, call, key))

@@ -202,6 +202,8 @@ class World(Waits):
 
     def _on_save_record(self, request: workers.SaveRecord) -> Done:
         self.held(request).records.setdefault(request.key, workers.Record(request.key, request.kind, request.value))
+        for each in request.counts():
+            self._on_record_usage(each)
         return Done()
 
     def _on_list_records(self, request: workers.ListRecords) -> workers.Records:

@@ -140,11 +140,18 @@ class Sequence(Reply):
 
 
 class SaveRecord(LeaseRequest):
-    """Keep a value for the handler's next run. The first value under a key stands."""
+    """Keep a value for the handler's next run. The first value under a key stands.
+
+    A model's reply can bring its `usage`: each call under the key that `record_usage` would be given.
+    """
 
     key: Text
     kind: RecordKind
     value: msgspec.Raw
+    usage: Annotated[dict[Text, CallUsage], Meta(max_length=100)] = {}
+
+    def counts(self) -> list[RecordUsage]:
+        return [RecordUsage(self.step_id, self.lease_token, call, key) for key, call in self.usage.items()]
 
 
 class Record(Reply):

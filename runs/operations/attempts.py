@@ -1,5 +1,6 @@
 """What a worker asks for under a lease."""
 
+import asyncio
 import random
 from collections.abc import Awaitable
 
@@ -50,7 +51,16 @@ def reserve_model_call(peer: Peer, grant: Grant, request: ReserveModelCall) -> A
 
 @under_lease()
 def save_record(peer: Peer, grant: Grant, request: SaveRecord) -> Awaitable[Done]:
-    return peer.service.engine.apply(KeepRecord(peer.service, grant, request))
+    apply = peer.service.engine.apply
+    kept = apply(KeepRecord(peer.service, grant, request))
+    if not request.usage:
+        return kept
+    return _done(asyncio.gather(kept, *(apply(CountModelCall(peer.service, grant, each)) for each in request.counts())))
+
+
+async def _done(changes: Awaitable[object]) -> Done:
+    await changes
+    return Done()
 
 
 @under_lease()
