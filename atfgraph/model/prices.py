@@ -1,15 +1,16 @@
 """Work out what a model call cost, from your own prices or those bundled with genai-prices."""
 
 import math
+import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from atfgraph.model.reply import TokenUsage
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo
+    from genai_prices.types import ModelInfo, ModelPrice
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,22 +60,37 @@ def cost_of(model: str, usage: TokenUsage, *, url: str | None = None) -> float |
     if usage.cost is not None:
         return usage.cost
     # The name in the reply is the more exact: the one asked for may be an alias or a deployment.
-    listing = _listing(usage.model, url) or _listing(model, url)
-    return None if listing is None else _list_cost(listing, *tokens)
+    minute = int(time.time() // 60)
+    tariff = _tariff(usage.model, url, minute) or _tariff(model, url, minute)
+    return None if tariff is None else tariff.of(*tokens)
 
 
-def _list_cost(listing: "ModelInfo", input_tokens: int, output_tokens: int, cached_tokens: int) -> float:
-    """The library's `calc_price` checks its whole registry of units each time, which doubles the CPU of a call."""
-    rates = vars(listing.get_prices(datetime.now(UTC)))
+class _Tariff:
+    """List prices as floats. The library's `calc_price` checks all of its units each time, doubling a call's CPU."""
 
-    def rate(name: str) -> float | None:
-        listed = rates.get(name)
-        if tiers := getattr(listed, "tiers", None):
-            listed = next((tier.price for tier in reversed(tiers) if input_tokens > tier.start), listed)
-        return None if listed is None else float(getattr(listed, "base", listed))
+    def __init__(self, rates: "ModelPrice") -> None:
+        listed = [vars(rates).get(name) for name in ("input_mtok", "output_mtok", "cache_read_mtok", "requests_kcount")]
+        starts = {-1, *(tier.start for rate in listed for tier in getattr(rate, "tiers", ()))}
+        self._tiers = []
+        for start in sorted(starts, reverse=True):
+            input, output, cached, requests = (_rate_above(start, rate) for rate in listed)
+            self._tiers.append((start, Price(input or 0, output or 0, cached), (requests or 0) / 1000))
 
-    price = Price(rate("input_mtok") or 0, rate("output_mtok") or 0, rate("cache_read_mtok"))
-    return price.of(input_tokens, output_tokens, cached_tokens) + (rate("requests_kcount") or 0) / 1000
+    def of(self, input_tokens: int, output_tokens: int, cached_tokens: int) -> float:
+        price, fee = next((price, fee) for start, price, fee in self._tiers if input_tokens > start)
+        return price.of(input_tokens, output_tokens, cached_tokens) + fee
+
+
+def _rate_above(input_tokens: int, rate: Any) -> float | None:
+    reached = [tier.price for tier in getattr(rate, "tiers", ()) if tier.start <= input_tokens]
+    return None if rate is None else float(reached[-1] if reached else getattr(rate, "base", rate))
+
+
+@lru_cache(maxsize=1024)
+def _tariff(model: str, url: str | None, minute: int) -> _Tariff | None:
+    """Some prices change with the date or the time of day."""
+    listing = _listing(model, url)
+    return None if listing is None else _Tariff(listing.get_prices(datetime.fromtimestamp(minute * 60, UTC)))
 
 
 @lru_cache(maxsize=1024)  # A search runs through thousands of patterns, and misses are common.

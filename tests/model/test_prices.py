@@ -7,7 +7,7 @@ from genai_prices import Usage
 from genai_prices.data_snapshot import get_snapshot
 
 from atfgraph.model import HTTPChatModel, Price, TokenUsage, cost_of, is_priced, set_price
-from atfgraph.model.prices import _list_cost
+from atfgraph.model.prices import _Tariff
 from tests.model.provider import QUESTION, USAGE, says
 
 USED = TokenUsage(input_tokens=1000, output_tokens=100)
@@ -35,7 +35,7 @@ def test_every_list_cost_is_what_the_price_library_works_out(tokens):
         for listing in provider.models:
             if (rates := listing.get_prices(datetime.now(UTC))).input_mtok is not None:
                 theirs = float(rates.calc_price(used)["total_price"])
-                assert _list_cost(listing, *tokens) == pytest.approx(theirs), listing.id
+                assert _Tariff(rates).of(*tokens) == pytest.approx(theirs), listing.id
 
 
 def test_unknown_token_counts_give_an_unknown_cost():
