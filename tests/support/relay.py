@@ -13,6 +13,7 @@ class Relay:
         self.flowing.set()
         self.dropped = 0
         self._drop = None
+        self._hung, self._answers_one_in = set(), 1
         self._writers = set()
         self._tasks = set()
 
@@ -32,6 +33,11 @@ class Relay:
         """Lose the next reply that holds these bytes, and its connection with it."""
         self._drop = containing
 
+    def hang(self, *, but_one_in):
+        """Pass nothing more on open connections, nor on most new ones, as a proxy does whose servers mostly hang."""
+        self._hung |= self._writers
+        self._answers_one_in = but_one_in
+
     def cut(self, *, cleanly=False):
         for writer in self._writers:
             writer.close() if cleanly else writer.transport.abort()
@@ -40,6 +46,8 @@ class Relay:
         self.connections += 1
         self._tasks.add(asyncio.current_task())
         writers = {writer}
+        if self.connections % self._answers_one_in:
+            self._hung.add(writer)
         with contextlib.suppress(OSError, asyncio.CancelledError):
             server_reader, server_writer = await asyncio.open_connection("127.0.0.1", self.target_port)
             writers.add(server_writer)
@@ -53,6 +61,8 @@ class Relay:
         with contextlib.suppress(OSError):
             while data := await reader.read(1 << 16):
                 await self.flowing.wait()
+                if client in self._hung:
+                    continue
                 if client and self.refuses_upgrades and b"upgrade: websocket" in data.lower():
                     client.write(b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n")
                     continue

@@ -9,7 +9,7 @@ import pytest
 from atfgraph import AccessDenied, Client, ServerUnavailable, current_context
 from atfgraph.testing.server import free_port
 from atfgraph.wire import operations as ops
-from tests.support.waiting import until
+from tests.support.waiting import until, until_status
 
 
 async def test_a_claim_that_never_arrived_is_handed_back_uncharged(app, serve, client, relay, transport):
@@ -119,6 +119,27 @@ async def test_a_worker_reconnects_from_a_stalled_socket_and_sigterm_still_ends_
     relay.flowing.clear()
     worker.terminate()
     assert await asyncio.to_thread(worker.wait, 15) == 0
+
+
+@pytest.mark.own_server(LEASE_SECONDS=3)
+async def test_a_worker_keeps_its_leases_through_one_server_while_the_others_hang(app, serve, client, relay, server):
+    gate = asyncio.Event()
+
+    @app.skill(max_recoveries=0)
+    async def work():
+        await gate.wait()
+
+    await serve(app, endpoint=relay.endpoint())
+    handle = await client.submit(f"{app.name}.work")
+    await until_status(handle, "running")
+    relay.hang(but_one_in=4)
+    outlived = server.value("SELECT max(expires_at) + interval '4 s' FROM nodes_worker")
+    await until(lambda: server.value("SELECT atf_now() > %s", outlived), "two leases to pass")
+    relay.hang(but_one_in=1)
+    relay.cut()
+    gate.set()
+
+    assert await handle.result() is None
 
 
 async def test_an_event_stream_resumes_from_its_cursor(manual, client, relay, server, transport):
