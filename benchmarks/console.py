@@ -96,6 +96,11 @@ PAGES = [
         "/admin/runs/guardrailfailure/",
     ),
 ]
+OPEN_PAGES = {
+    "none": [],
+    "ten Runs pages": ["/runs/"] * 10,
+    "ten different pages": [*(f"/runs/?{query}" for query in FILTERS[:7]), "/nodes/", "/sessions/", "/usage/"],
+}
 # Resolves with the time at which a condition holds on the page.
 SEEN = """new Promise(done => {
     const look = () => CONDITION && done(Date.now());
@@ -162,16 +167,16 @@ async def time_changes(page: Page, client: Client, when: str) -> None:
 
 
 @contextlib.asynccontextmanager
-async def open_consoles(session: aiohttp.ClientSession, url: str, count: int) -> AsyncIterator[None]:
-    """Each asks of the server what a visible Runs page does, without a browser to compete for the machine."""
+async def open_consoles(session: aiohttp.ClientSession, url: str, addresses: list[str]) -> AsyncIterator[None]:
+    """Each asks of the server what a visible page does, without a browser to compete for the machine."""
 
-    async def watch() -> None:
+    async def watch(address: str) -> None:
         async with session.ws_connect("/live/", origin=url) as socket:
             while True:
-                await socket.send_json({"url": "/runs/"})
+                await socket.send_json({"url": address})
                 await socket.receive_str()
 
-    tasks = [asyncio.create_task(watch()) for _ in range(count)]
+    tasks = [asyncio.create_task(watch(address)) for address in addresses]
     yield
     for task in tasks:
         task.cancel()
@@ -192,18 +197,19 @@ async def measure(server: LocalServer, quick: bool) -> None:
             await page.goto(await sign_in_link(client))
             await time_large_run(page, client, 1000 if quick else 10_000)
             await time_changes(page, client, "Idle")
-            async with open_consoles(session, server.url, 9):
+            async with open_consoles(session, server.url, ["/runs/"] * 9):
                 load = asyncio.create_task(throughput(client, math.inf))
                 await asyncio.sleep(3)
                 await time_changes(page, client, "At full load with ten pages open")
                 load.cancel()
-        rates: dict[int, list[float]] = {0: [], 10: []}
-        for count in (0, 10) if quick else (0, 10, 10, 0, 0, 10):
-            async with open_consoles(session, server.url, count):
-                await throughput(client, 1)
-                rates[count].append(await throughput(client, 3 if quick else 10))
-        alone, watched = map(statistics.mean, rates.values())
-        print(f"{alone:,.0f} runs/s alone, {watched:,.0f} with ten Consoles open: {watched / alone - 1:+.1%}")
+        rates: dict[str, list[float]] = {name: [] for name in OPEN_PAGES}
+        for name in [*OPEN_PAGES, *reversed(OPEN_PAGES)] * (1 if quick else 2):
+            async with open_consoles(session, server.url, OPEN_PAGES[name]):
+                await throughput(client, 2)
+                rates[name].append(await throughput(client, 2 if quick else 6))
+        alone = statistics.mean(rates.pop("none"))
+        for name, watched in rates.items():
+            print(f"{alone:,.0f} runs/s alone, and {statistics.mean(watched) / alone - 1:+.1%} with {name} open")
 
 
 def main() -> None:

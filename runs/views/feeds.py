@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import copy
 import inspect
 import logging
 import time
@@ -58,7 +57,7 @@ class Feed:
                 self.changed = stack.enter_context(self._peer.service.watch.changes(str(self.run_id)))
             while True:
                 await self._is_wanted.wait()
-                await self.pace.rest()
+                await asyncio.sleep(self.pace.seconds_to_rest())
                 self._is_wanted.clear()
                 self.changed.clear()
                 began_at, cpu = time.monotonic(), on_page_thread.cpu_seconds
@@ -93,7 +92,9 @@ class Feeds:
     """Those of one server, as each hears of every change."""
 
     def __init__(self, service: Service) -> None:
-        self._service, self._budget = service, Budget(service)
+        self._service = service
+        # Apart, as on a busy server a list changes without end and would take its share from every run.
+        self._for_lists, self._for_runs = Budget(service), Budget(service)
         self._feeds: dict[object, Feed] = {}
         service.keep_running(self._pass_on_changes())
 
@@ -102,8 +103,9 @@ class Feeds:
         """A page keeps the pace of its `earlier` feed, or one that often changed feeds would never rest."""
         match, request = _request_for(url, held)
         key = (principal if match.view_name in _PERSONAL else principal.role, url, *held)
+        budget = self._for_runs if "step_id" in match.kwargs else self._for_lists
         if (feed := self._feeds.get(key)) is None:
-            pace = copy.copy(earlier.pace) if earlier else Pace(self._budget)
+            pace = Pace(budget, earlier.pace.paid_at if earlier else 0)
             feed = self._feeds[key] = Feed(Peer(self._service, principal), match, request, pace)
         feed.readers += 1
         feed.changed.set()  # The last frame may be older than what the newcomer has on the page.
@@ -113,6 +115,7 @@ class Feeds:
             feed.readers -= 1
             if not feed.readers:
                 self._feeds.pop(key).task.cancel()
+                budget.paces.remove(feed.pace)
 
     async def _pass_on_changes(self) -> None:
         while True:

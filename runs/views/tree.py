@@ -68,7 +68,7 @@ class Outline:
         rows = fetch(_FIRST, [root_id, MOST_OUTLINED + 1])
         self.is_cut = len(rows) > MOST_OUTLINED
         if self.is_cut:
-            rows += fetch(_NOTABLE, [wanted, root_id, list(FAILED), root_id])
+            rows[MOST_OUTLINED:] = fetch(_NOTABLE, [wanted, root_id, list(FAILED), root_id])
         self.entries = {root_id: self.root} | {row[0]: Entry._make(row) for row in rows}
         self.children: defaultdict[str | None, list[Entry]] = defaultdict(list)
         for entry in self.entries.values():

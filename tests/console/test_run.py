@@ -244,7 +244,7 @@ async def test_counts_say_when_a_run_is_too_large_to_count_whole(console, server
     shown = await (await console.get(f"/runs/{handle.id}/")).text()
 
     server.sql("DELETE FROM runs_step WHERE parent_id = %s", handle.id)
-    assert re.search(r"25,00\d\+ steps", shown)
+    assert "25,000+ steps" in shown
     assert "a count with + may be higher" in shown
 
 
