@@ -23,11 +23,11 @@ SOCKETS_LAST_THREE_SECONDS = """
 
     Server.run = run
 """
-MEMBERS_LAST_FOUR_SECONDS = """
+MEMBERS_LAST_A_SECOND = """
     from channels.layers import InMemoryChannelLayer
 
     def clean(self, clean=InMemoryChannelLayer._clean_expired):
-        self.group_expiry, before = 4, sum(map(len, self.groups.values()))
+        self.group_expiry, before = 1, sum(map(len, self.groups.values()))
         clean(self)
         if sum(map(len, self.groups.values())) < before:
             print("A member was forgotten.", flush=True)
@@ -84,7 +84,7 @@ async def test_an_open_page_matches_the_database_after_a_flood_and_being_forgott
             "rows => rows.map(row => [row.id.slice(4), row.querySelector('.c-state').innerText.match(/[a-z].*/)[0]])"
         )
 
-    await restart_with(MEMBERS_LAST_FOUR_SECONDS)
+    await restart_with(MEMBERS_LAST_A_SECOND)
     await serve(app, capacity=200)
     await (absent := await manual(f"{app.name}-absent", queue_timeout_seconds=0.5)).leave()
     await stranger.goto(await link_for(client))

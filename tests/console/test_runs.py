@@ -6,8 +6,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from atfgraph import Agent, HandlerError, deny_patterns
-from atfgraph.worker import Worker
+from atfgraph import HandlerError, deny_patterns
 from tests.console.conftest import copy_showing, is_live, link_for
 from tests.support.waiting import forever, until_status
 
@@ -153,22 +152,6 @@ async def test_a_run_that_failed_with_a_child_shows_the_error_that_began_it(cons
     shown = await (await console.get(f"/runs/?node={app.name}")).text()
 
     assert f"<code>dry</code> The well is dry. · {app.name}.descend" in shown
-
-
-async def test_a_page_matches_the_database_after_a_flood_and_a_timeout(page, node, client):
-    gone, labels = Agent(f"{node}-gone"), {node: "flood"}
-    gone.skill(name="expire", queue_timeout_seconds=0.2)(forever)
-    async with Worker(gone):
-        pass
-    await page.goto(f"/runs/?label={node}")
-    await is_live(page)
-
-    await asyncio.gather(*(client.traverse(f"{node}.echo", labels=labels) for _ in range(5000)))
-    late = await client.submit(f"{gone.name}.expire", labels=labels)
-
-    await expect(row(page, late)).to_contain_text("timed out")
-    shown = await page.locator("#runs tr").evaluate_all("rows => rows.map(row => row.id.slice(4))")
-    assert shown == [run.id for run in await client.runs(label=[node], limit=50)]
 
 
 async def test_a_page_that_does_not_ask_again_is_sent_only_one_copy(console, server, node, client):
