@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import contextlib
 import functools
 import json
 import os
@@ -48,7 +47,7 @@ class ServerlessHost:
 
     async def _drain(self, seconds: float) -> int:
         from atfgraph.trace_export import export_traces, flush_traces
-        from atfgraph.worker import Worker
+        from atfgraph.worker.worker import Worker, drain
 
         loop = asyncio.get_running_loop()
         ends_at = loop.time() + seconds
@@ -59,13 +58,10 @@ class ServerlessHost:
         # No new claims in the last third, and what still runs is handed back with time to spare for saying so.
         spare = min(2.5, seconds / 5)
         grace = min(10, seconds / 3 - spare)
-        lead, *subagents = workers = [Worker(agent, grace_seconds=grace) for agent in self.app.team()]
+        workers = [Worker(agent, grace_seconds=grace) for agent in self.app.team()]
         timers = [loop.call_at(ends_at - spare - grace, worker.stop) for worker in workers]
         try:
-            async with contextlib.AsyncExitStack() as team:
-                for subagent in subagents:  # They have nothing to do until the lead asks, so they stay while it does.
-                    await team.enter_async_context(subagent)
-                await lead.serve(until_idle=True)
+            await drain(workers[:1], workers[1:])
         finally:
             for timer in timers:
                 timer.cancel()

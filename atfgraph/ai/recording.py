@@ -159,20 +159,24 @@ class RecordedCall:
             self._log.flush()
         task, value = self._execution.task, msgspec.Raw(msgspec.json.encode(self._recorded))
         kind: RecordKind = "held_model" if self._is_held else "model"
-        request = SaveRecord(task.step_id, task.lease_token, self._key, kind, value, self._usage())
+        usage = self._usage(is_answered=self._recorded.error is None)
+        request = SaveRecord(task.step_id, task.lease_token, self._key, kind, value, usage)
         return self._execution.write(ops.SAVE_RECORD, request)
 
     def _count(self) -> None:
         """Count a call that leaves no record. If the lease has gone, the next write says so."""
         if self._log:
             self._log.flush()
-        for key, call in self._usage().items():
+        for key, call in self._usage(is_answered=self._meter.reply is not None).items():
             count(self._execution, call, key).add_done_callback(asyncio.Future.exception)
 
-    def _usage(self) -> dict[str, CallUsage]:
+    def _usage(self, *, is_answered: bool) -> dict[str, CallUsage]:
         """What has been sent, whether or not it has ended, under keys that make it count once."""
         name = f"{self._key}:{self._execution.task.lease_token}"
-        return {f"{name}:{place}": as_stored(usage) for place, usage in enumerate(self._meter.calls)}
+        calls = [as_stored(usage) for usage in self._meter.calls]
+        for call in calls[:-1] if is_answered else calls:
+            call.cut_off = call.input_tokens is None
+        return {f"{name}:{place}": call for place, call in enumerate(calls)}
 
     async def _outcome(self) -> Reply:
         recorded = self._recorded

@@ -16,7 +16,7 @@ class Purse:
         for purse in purses:
             if purse._limits.cost is not None and not (is_priced and purse._is_priced):
                 raise BudgetExceeded(
-                    f"The call of {what} was refused: the budget limits cost, and a model call was cut off or "
+                    f"The call of {what} was refused: the budget limits cost, and a model call "
                     "has no known price. Set prices with atfgraph.model.set_price, or limit tokens instead."
                 )
             for name in ("tokens", "cost", counted):
@@ -32,4 +32,4 @@ class Purse:
     def charge(self, usage: CallUsage) -> None:
         self._spent["tokens"] += (usage.input_tokens or 0) + (usage.output_tokens or 0)
         self._spent["cost"] += usage.cost or 0
-        self._is_priced &= usage.cost is not None
+        self._is_priced &= usage.cost is not None or usage.cut_off

@@ -32,6 +32,7 @@ class CallUsage(Request, omit_defaults=False):
     input_tokens: Count | None = None
     output_tokens: Count | None = None
     cost: Dollars | None = None
+    cut_off: bool = False  # It gave its handler no answer. A cost budget goes on without knowing what it cost.
 
 
 class ModelUsage(Reply):

@@ -18,7 +18,7 @@ from atfgraph import logs
 from atfgraph.agent import Agent
 from atfgraph.errors import AtfgraphError
 from atfgraph.trace_export import export_traces
-from atfgraph.worker.worker import Worker
+from atfgraph.worker.worker import Worker, drain
 
 
 def load_agents(spec: str) -> list[Agent]:
@@ -61,15 +61,19 @@ def run_workers(
     team = dict.fromkeys(member for agent in agents for member in agent.team())
 
     async def serve() -> None:
-        workers = [Worker(agent, **options) for agent in team]
+        workers = {agent: Worker(agent, **options) for agent in team}
 
         def stop() -> None:
-            for worker in workers:
+            for worker in workers.values():
                 worker.stop()
 
         for signal_number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(signal_number, stop)
-        await asyncio.gather(*(worker.serve(until_idle=until_idle) for worker in workers))
+        if until_idle:
+            below = {member for agent in agents for member in agent.team() if member is not agent}
+            await drain([workers[each] for each in team if each not in below], [workers[each] for each in below])
+        else:
+            await asyncio.gather(*(worker.serve() for worker in workers.values()))
 
     try:
         logs.set_up(log_format)

@@ -9,6 +9,7 @@ import math
 import os
 import socket
 import time
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -203,6 +204,14 @@ class Worker:
         if self.ready.is_set():
             is_closed = self._stopping.is_set() or self.threads.are_exhausted
             self._claims.offer(*((0, None) if is_closed else self.permits.offer()))
+
+
+async def drain(leads: Sequence[Worker], subagents: Sequence[Worker]) -> None:
+    """Serve until the leads have no steps left. Subagents have nothing to do until they are asked, so they stay."""
+    async with contextlib.AsyncExitStack() as team:
+        for subagent in subagents:
+            await team.enter_async_context(subagent)
+        await asyncio.gather(*(lead.serve(until_idle=True) for lead in leads))
 
 
 async def _first(*awaitables: Any) -> None:

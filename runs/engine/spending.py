@@ -24,7 +24,7 @@ class Spend(Fenced):
 
     def applied(self, row: Any) -> None:
         if row.problem == "unpriced":
-            model = "an earlier model call was cut off or" if self.is_priced else "this model"
+            model = "an earlier model call" if self.is_priced else "this model"
             raise BudgetExceeded(
                 f"The call of {self.what} was refused: the budget limits cost, and {model} has no known price. "
                 "Set prices with atfgraph.model.set_price, or limit tokens instead."

@@ -92,8 +92,8 @@ async def test_usage_is_logged_for_each_call_and_totalled_over_the_subtree(app, 
     assert (usage.calls, usage.input_tokens, usage.output_tokens, usage.cost) == (3, 14, 26, 16.5)
     assert {name: each.calls for name, each in usage.by_model.items()} == {"priced": 2, "elsewhere": 1}
     assert [event.data["data"]["usage"] for event in await handle.event_log() if event.type == "progress"] == [
-        {"model": "elsewhere", "input_tokens": 10, "output_tokens": 20, "cost": 0.5},
-        {"model": "priced", "input_tokens": 2, "output_tokens": 3, "cost": 8},
+        {"model": "elsewhere", "input_tokens": 10, "output_tokens": 20, "cost": 0.5, "cut_off": False},
+        {"model": "priced", "input_tokens": 2, "output_tokens": 3, "cost": 8, "cut_off": False},
     ]
 
 

@@ -1,6 +1,7 @@
 """A budget bounds a step and everything below it."""
 
 import asyncio
+import contextlib
 
 import pytest
 
@@ -8,6 +9,7 @@ from atfgraph import Agent, Budget, BudgetExceeded, RetryableError, TraversalFai
 from atfgraph.model import Price, set_price
 from atfgraph.testing import ScriptedModel, tool_call
 from tests.asking.fixtures import start
+from tests.support.waiting import forever
 
 
 @pytest.fixture
@@ -91,6 +93,23 @@ async def test_tokens_overshoot_only_by_the_calls_in_flight(app, host):
     handle = await start(host, app, "waves", budget=Budget(tokens=1))
 
     assert "15 of 1 tokens" in await refusal_of(handle)
+
+
+async def test_a_cost_budget_outlives_a_call_that_was_cut_off_but_not_an_answer_of_unknown_cost(app, host):
+    set_price("priced", Price(1, 1))
+    app.model = ScriptedModel(lambda _: forever(), "one", "two three", name="priced")
+
+    @app.skill()
+    async def ask():
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(app.ai("a"), 0.5)
+        await app.ai("b")
+        async with contextlib.aclosing(app.ai_stream("c")) as stream:
+            await anext(stream)
+        await app.ai("d")
+
+    assert "no known price" in await refusal_of(await start(host, app, "ask", budget=Budget(cost=100)))
+    assert len(app.model.requests) == 3
 
 
 async def test_a_cost_budget_refuses_an_unpriced_model_before_calling_it(spender, host):

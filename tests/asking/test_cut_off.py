@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from unittest.mock import ANY
 
 import pytest
 
@@ -21,7 +22,7 @@ from tests.asking.fixtures import start, tokens_of, until_parked
 from tests.support.processes import atfg
 from tests.support.waiting import forever, until
 
-UNKNOWN = {"model": "scripted", "input_tokens": None, "output_tokens": None, "cost": None}
+UNKNOWN = {"model": "scripted", "input_tokens": None, "output_tokens": None, "cost": None, "cut_off": True}
 
 
 @pytest.fixture
@@ -93,7 +94,7 @@ async def test_a_stream_that_is_left_by_break_counts(app, host, stalled, goes_on
     handle = await start(host, app, "first_word")
     await handle.result()
 
-    assert (await logged_usage(handle)).count(UNKNOWN) == (await handle.usage()).calls == 1
+    assert (await logged_usage(handle)).count(UNKNOWN | {"cut_off": ANY}) == (await handle.usage()).calls == 1
     assert await tokens_of(handle) == [{"attempt": 1, "text": "one "}]
 
 

@@ -8,6 +8,7 @@ WITH asked AS (
         unnest(%(input_tokens)s::int[]) AS input_tokens,
         unnest(%(output_tokens)s::int[]) AS output_tokens,
         unnest(%(cost)s::float8[]) AS cost,
+        unnest(%(cut_off)s::bool[]) AS cut_off,
         unnest(%(budgets)s::text[])::uuid[] AS budgets
 ), fresh AS MATERIALIZED (
     SELECT asked.*, event.step_id, event.attempt
@@ -18,7 +19,7 @@ WITH asked AS (
     SELECT id, step_id, root_id, attempt, atf_now(), node, model, input_tokens, output_tokens, cost FROM fresh
 ), charges AS (
     SELECT budget_id, sum(coalesce(input_tokens, 0)::bigint + coalesce(output_tokens, 0)) AS tokens,
-        CASE WHEN count(cost) = count(*) THEN sum(cost) END AS cost
+        CASE WHEN bool_and(cost IS NOT NULL OR cut_off) THEN coalesce(sum(cost), 0) END AS cost
     FROM fresh, unnest(budgets) AS budget_id
     GROUP BY budget_id
 )
