@@ -42,3 +42,10 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
     def adjust(self, n: float, drift: float = 0) -> float:
         """Celery wakes 10 ms early for each task and spins until it is due, which would hold up the server's thread."""
         return n
+
+    def apply_entry(self, entry: Any, producer: Any = None) -> None:
+        """In a server it calls the task itself: Celery's eager mode would take longer than the sweep does."""
+        if self.app.conf.task_always_eager:
+            self.app.tasks[entry.task]()
+        else:
+            super().apply_entry(entry, producer)

@@ -126,6 +126,9 @@ class Execution(Holder):
                 self._report(ops.COMPLETE, Complete(task.step_id, task.lease_token, result))
         # Now, not when the task is done: the freed permit then travels in the same frame as the outcome.
         self.host.permits.leave(self)
+        # Its tasks refer to it. Left in that cycle, it and its input would wait for the garbage collector.
+        running.set(None)
+        self.tasks.clear()
 
     def _unwound(self, _: object) -> None:
         if self.standing is not Standing.GONE:

@@ -36,21 +36,21 @@ class Sweep:
     async def run(self) -> bool:
         """Returns whether a schedule is due."""
         service = self.service
-        while True:
-            overdue = await service.bulk.run(
-                "read_overdue", lease_seconds=settings.LEASE_SECONDS, gap_seconds=GAP_SECONDS, limit=_BATCH
-            )
+        # In one round trip, as this may share its process with a server.
+        overdue, (leftovers,), crowded = await asyncio.gather(
+            self._read_overdue(),
+            service.bulk.run("read_leftovers"),
+            service.bulk.run("read_crowded_slots", after=self._last_slot, limit=_BATCH),
+        )
+        while overdue:
             await asyncio.gather(*(service.engine.apply(self._ending(row)) for row in overdue))
-            if len(overdue) < _BATCH:
-                break
-        (leftovers,) = await service.bulk.run("read_leftovers")
+            overdue = await self._read_overdue() if len(overdue) == _BATCH else []
         for closing_id in leftovers.closing_ids:
             service.closings.close(closing_id)
         if leftovers.has_due:
             await review_due(service)
         if leftovers.has_expired_memory:
             await service.engine.run("forget_expired")
-        crowded = await service.bulk.run("read_crowded_slots", after=self._last_slot, limit=_BATCH)
         self._last_slot = crowded[-1].slot if len(crowded) == _BATCH else _FIRST_SLOT
         service.spread(News(slots={row.slot for row in crowded}))
         await service.idle()
@@ -61,6 +61,11 @@ class Sweep:
             self._tidied_at = time.monotonic()
             await service.engine.run("forget_absent")
         return bool(leftovers.has_ticks)
+
+    def _read_overdue(self) -> asyncio.Future[list[Any]]:
+        return self.service.bulk.run(
+            "read_overdue", lease_seconds=settings.LEASE_SECONDS, gap_seconds=GAP_SECONDS, limit=_BATCH
+        )
 
     def _ending(self, row: Any) -> Change:
         service = self.service
