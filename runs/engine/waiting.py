@@ -116,4 +116,5 @@ class Park(Fenced):
             if row.slot:
                 news.slots.add(row.slot)
             self.service.grants.forget(self.token)
+            self.service.watch.cut_short(row.child_ids)  # Or they would be read again and again for nobody.
         self.answer(Parked(row.parks))

@@ -62,6 +62,12 @@ class Watch:
                 if not future.done():
                     future.set_result(step)
 
+    def cut_short(self, step_ids: Iterable[str]) -> None:
+        """Answer those who wait for these steps as if their time were up. Any who still care ask again."""
+        for step_id in step_ids:
+            for future in list(self._endings.get(step_id, ())):
+                self._expire(step_id, future)
+
     def changed(self, step_ids: Iterable[str]) -> None:
         if self._changes:
             for step_id in self._changes.keys() & step_ids:

@@ -3,16 +3,16 @@
 WITH asked AS (
     SELECT %(step_id)s::uuid AS step_id, %(token)s::uuid AS token, %(keys)s::uuid[] AS keys
 ), held AS MATERIALIZED (
-    SELECT step_id, (
-        SELECT bool_and(coalesce(
+    SELECT step_id, judged.* FROM asked, LATERAL (
+        SELECT array_agg(child.id::text) AS child_ids, bool_and(coalesce(
             \ir parts/standstill.sql
             = ANY (%(standstills)s::text[]), false
-        ))
+        )) AS parks
         FROM
             \ir parts/awaited_children.sql
             AS child
-    ) AS parks
-    FROM asked WHERE
+    ) AS judged
+    WHERE
         \ir parts/lease_is_held.sql
 ), step AS (
     UPDATE runs_step SET state = 'waiting', parked = true, woken = true
@@ -22,4 +22,4 @@ WITH asked AS (
     DELETE FROM runs_lease WHERE step_id = (SELECT id FROM step)
 ),
 \ir parts/queue_again.sql
-SELECT parks, (SELECT slot::text FROM step) AS slot FROM held;
+SELECT parks, child_ids, (SELECT slot::text FROM step) AS slot FROM held;
