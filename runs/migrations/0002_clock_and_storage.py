@@ -24,6 +24,14 @@ DO $$ DECLARE id record; BEGIN
     END LOOP;
 END $$;
 
+-- Payloads of a few kilobytes are compressed inside the commit, where PostgreSQL's own method is slow.
+DO $$ BEGIN
+    ALTER TABLE runs_event ALTER body SET COMPRESSION lz4;
+    ALTER TABLE runs_record ALTER body SET COMPRESSION lz4;
+    ALTER TABLE runs_memory ALTER value SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN RAISE NOTICE 'This PostgreSQL was built without lz4.';
+END $$;
+
 -- Blobs arrive compressed.
 ALTER TABLE runs_blob ALTER body SET STORAGE EXTERNAL;
 """ + "".join(
