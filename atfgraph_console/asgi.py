@@ -26,13 +26,13 @@ def _paced_by_its_reader(app: Any) -> Any:
     return paced
 
 
-_api, _console = APIHandler(), _paced_by_its_reader(ASGIHandler())
+_api, _console = APIHandler(), ASGIHandler()
 _endpoints = {"/mcp": mcp, "/metrics": metrics}
 
 
 async def _http(scope: Any, receive: Any, send: Any) -> None:
     otherwise = _api if scope["path"].startswith(("/api/", "/health")) else _console
-    await _endpoints.get(scope["path"].rstrip("/"), otherwise)(scope, receive, Flow(send).send)
+    await _endpoints.get(scope["path"].rstrip("/"), otherwise)(scope, receive, send)
 
 
 _sockets: list[Any] = [
@@ -40,4 +40,4 @@ _sockets: list[Any] = [
     path("live/", _paced_by_its_reader(AuthMiddlewareStack(LiveUpdates.as_asgi()))),
     re_path("", NoSuchSocket.as_asgi()),
 ]
-application = ProtocolTypeRouter({"http": _http, "websocket": URLRouter(_sockets)})
+application = ProtocolTypeRouter({"http": _paced_by_its_reader(_http), "websocket": URLRouter(_sockets)})

@@ -31,7 +31,14 @@ def validator_for(schema: Schema) -> Fits:
     from atfgraph.guardrails.schema import schema_check
 
     check = schema_check("the rule", schema)
-    return lambda value: check(value) is None
+
+    def fits(value: Any) -> bool:
+        try:
+            return check(value) is None
+        except ValueError:
+            raise UnclearInput("it is nested too deeply to judge") from None
+
+    return fits
 
 
 def readings(input: Any, capability: Schema, watched: str) -> list[Any]:
@@ -135,7 +142,7 @@ def _read_text(text: str, alternatives: list[Schema], as_numbers: bool) -> Any:
             return str(uuid.UUID(text))
         if as_numbers and any(each.get("type") in ("number", "integer") for each in alternatives):
             number = float(text)
-            if number != number:
-                raise UnclearInput("a number is NaN")
-            return int(Decimal(text)) if 2**53 <= abs(number) < math.inf else number  # A float would round a long id.
+            if not math.isfinite(number):  # A schema would take it for null.
+                raise UnclearInput("a number is NaN, or too large to judge")
+            return int(Decimal(text)) if abs(number) >= 2**53 else number  # A float would round a long id.
     return text

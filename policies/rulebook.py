@@ -64,8 +64,7 @@ class Standing:
                         return self._refusal(rule, "denies it for this input")
                     if not (rule.denies or allowed_by) and all(map(rule.fits, values)):
                         allowed_by = rule
-            except (UnclearInput, RecursionError, ArithmeticError) as error:
-                problem = "a number is too large to judge" if isinstance(error, ArithmeticError) else error
+            except UnclearInput as problem:
                 return self._refusal(self._conditional[0], f"has a condition on the input, and {problem}")
         if allowed_by is None:
             return self._refusal(

@@ -104,6 +104,7 @@ class Line(pydantic.BaseModel):
         ({"amount": 500.0}, False),
         ({"amount": 5, "exact": "500.00"}, False),
         ({"amount": 5, "exact": " 5_00 "}, False),
+        ({"amount": 5, "exact": "1e999"}, False),
         ({"amount": 5, "lines": [{}]}, False),
         ({"amount": 5, "lines": [{"amount": "500"}]}, False),
         ({"amount": 5, "account": str(BANNED).upper()}, False),
@@ -160,12 +161,12 @@ async def test_a_condition_cannot_be_dodged_by_a_fields_other_name(app, serve, c
         assert await client.traverse(f"{app.name}.place", {"order": order}) is False
 
 
-async def test_a_number_too_large_for_a_condition_is_refused(manual, http, rule):
+@pytest.mark.parametrize(("number", "status"), [(10**400, 403), (10**400 + 1, 200)], ids=["even", "odd"])
+async def test_a_number_too_large_for_a_float_is_judged_exactly(manual, http, rule, number, status):
     worker = await manual()
-    await rule("deny", schema={"properties": {"n": {"multipleOf": 0.5}}})
-    reply = await http.post("/api/v1/steps", json={"target": worker.target, "input": {"n": 10**400}})
+    await rule("deny", schema={"properties": {"n": {"multipleOf": 2}}})
 
-    assert (reply.status, "too large to judge" in await reply.text()) == (403, True)
+    assert (await http.post("/api/v1/steps", json={"target": worker.target, "input": {"n": number}})).status == status
 
 
 @pytest.mark.parametrize(

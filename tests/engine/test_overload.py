@@ -73,6 +73,8 @@ async def test_past_its_backlog_a_server_says_429_and_the_sdk_waits_that_out(man
     with frozen_database(server):
         for link in links:
             await link.send_str(frame)
+            # One at a time, so that the engine has taken its last batch before the backlog reaches the limit.
+            await http.get("/api/v1/hello")
 
         async def refusal():
             reply = await http.post("/api/v1/steps", json={"target": "no.such", "input": []})
