@@ -30,7 +30,7 @@ def validator_for(schema: Schema) -> Fits:
     """Raises ValueError for a schema that is wrong, or that refers to anything outside itself."""
     from atfgraph.guardrails.schema import schema_check
 
-    check = schema_check("the rule", schema)
+    check = schema_check("the rule", schema, backtracks=False)
 
     def fits(value: Any) -> bool:
         try:

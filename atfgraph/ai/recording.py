@@ -126,7 +126,7 @@ class RecordedCall:
 
     def __enter__(self) -> None:
         self._execution.require_lease()  # A call that could be neither recorded nor counted is not made.
-        self._execution.before_leaving.append(self._count)
+        self._execution.before_leaving.append(self._leave_open)
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
         """A provider's failure is held back, since it is an outcome too and must wait for its turn."""
@@ -135,14 +135,18 @@ class RecordedCall:
             self._failure, self._recorded.error = error, {name: getattr(error, name) for name in _ERROR_FIELDS}
             return True
         if error is not None:
-            execution.before_leaving.remove(self._count)
+            execution.before_leaving.remove(self._leave_open)
             if not execution.is_over:
                 if isinstance(error, GeneratorExit):  # The pieces that were read are its answer.
                     self._save().add_done_callback(asyncio.Future.exception)
-                else:  # The mark lets a woken handler make the call again.
-                    execution.save_unawaited(self._key + _UNANSWERED, NULL)
-                    self._count()
+                else:
+                    self._leave_open(has_completed=False)
         return False
+
+    def _leave_open(self, has_completed: bool) -> None:
+        if not has_completed:  # The mark lets a woken handler make the call again.
+            self._execution.save_unawaited(self._key + _UNANSWERED, NULL)
+        self._count(is_used=has_completed and bool(self._recorded.pieces))
 
     async def _keep(self) -> None:
         try:
@@ -152,7 +156,7 @@ class RecordedCall:
                 self._count()
             raise
         finally:
-            self._execution.before_leaving.remove(self._count)
+            self._execution.before_leaving.remove(self._leave_open)
 
     def _save(self) -> "asyncio.Future[Any]":
         if self._log:
@@ -163,11 +167,11 @@ class RecordedCall:
         request = SaveRecord(task.step_id, task.lease_token, self._key, kind, value, usage)
         return self._execution.write(ops.SAVE_RECORD, request)
 
-    def _count(self) -> None:
+    def _count(self, *, is_used: bool = False) -> None:
         """Count a call that leaves no record. If the lease has gone, the next write says so."""
         if self._log:
             self._log.flush()
-        for key, call in self._usage(is_answered=self._meter.reply is not None).items():
+        for key, call in self._usage(is_answered=is_used or self._meter.reply is not None).items():
             count(self._execution, call, key).add_done_callback(asyncio.Future.exception)
 
     def _usage(self, *, is_answered: bool) -> dict[str, CallUsage]:

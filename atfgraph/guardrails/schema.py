@@ -3,14 +3,20 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jsonschema_rs import ValidationError, ValidationErrorKind, validator_for
+from jsonschema_rs import RegexOptions, ValidationError, ValidationErrorKind, validator_for
 
 
-def schema_check(name: str, schema: Mapping[str, Any] | bool) -> Callable[[Any], str | None]:
+def schema_check(
+    name: str, schema: Mapping[str, Any] | bool, *, backtracks: bool = True
+) -> Callable[[Any], str | None]:
+    """A pattern that `backtracks` may look around, but on a long text it can give up, and then does not match."""
     if not isinstance(schema, Mapping | bool):
         raise ValueError(f"The schema of {name} is invalid: it must be a dict or a boolean.")
     try:
-        validator = validator_for(schema if isinstance(schema, bool) else dict(schema), offline=True)
+        patterns = None if backtracks else RegexOptions()
+        validator = validator_for(
+            schema if isinstance(schema, bool) else dict(schema), pattern_options=patterns, offline=True
+        )
     except ValidationError as error:
         if isinstance(error.kind, ValidationErrorKind.Referencing):
             raise ValueError(

@@ -92,7 +92,7 @@ class Clock:
         execution = self._execution
         if execution.is_over or execution.parking or not 0 < len(execution.awaited) <= MOST_PARKED_ON:
             return
-        if is_idle(execution, execution.awaited):
+        if not execution.before_leaving and is_idle(execution, execution.awaited):
             execution.mark_progress()
             execution.parking = execution.write(ops.PARK, self._naming(MOST_PARKED_ON))
             execution.parking.add_done_callback(self._parked)

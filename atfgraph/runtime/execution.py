@@ -79,7 +79,7 @@ class Execution(Holder):
         self.tasks: list[asyncio.Task[Any]] = []  # Those that the handler has started.
         self.waiters: dict[asyncio.Task[Any] | None, int] = {}  # Those in a wait, with how many they are nested in.
         self.awaited: dict[asyncio.Task[Any] | None, str] = {}  # Those whose wait is only for a child, with its key.
-        self.before_leaving: list[Callable[[], object]] = []  # Last writes, of model calls that are still open.
+        self.before_leaving: list[Callable[[bool], object]] = []  # Of open model calls. Told if it has completed.
         self.stirred_at = self.loop.time()
         self.timer: asyncio.TimerHandle | None = None
 
@@ -184,16 +184,12 @@ class Execution(Holder):
         self._report(ops.FAIL, Fail(self.task.step_id, self.task.lease_token, described, failures.retry_after(error)))
 
     def _report(self, operation: Operation[Q, A], body: Q) -> None:
-        self._make_last_writes()
+        for write in () if self.is_over else self.before_leaving:
+            write(operation is ops.COMPLETE)
         reply = self.host.channel.request(operation, body)
         reply.add_done_callback(self._completed if operation is ops.COMPLETE else self._reported)
         if not self.is_over:
             self._end()
-
-    def _make_last_writes(self) -> None:
-        if not self.is_over:
-            for write in self.before_leaving:
-                write()
 
     def _completed(self, reply: asyncio.Future[Any]) -> None:
         error = reply.exception()
@@ -300,7 +296,6 @@ class Execution(Holder):
 
     def mark_progress(self) -> None:
         """Before parking: save the order of outcomes, and how many progress events the replay is to pass over."""
-        self._make_last_writes()
         self._record_given_up()
         self.journal.save()
         if counts := self.journal.progress_counts:

@@ -172,6 +172,7 @@ async def test_a_number_too_large_for_a_float_is_judged_exactly(manual, http, ru
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [
+        ({"input_schema": {"pattern": "(?=a)b"}}, "not a JSON Schema"),
         ({"caller": "shop"}, "A caller is key:NAME"),
         ({"target": "fares"}, "A target is node.capability"),
         ({"input_schema": {"type": "objekt"}}, "not a JSON Schema"),

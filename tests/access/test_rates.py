@@ -80,12 +80,32 @@ async def test_a_backlog_of_children_takes_turns_with_another_callers(app, serve
     backlog = await client.submit(f"{app.name}.parent", {"name": "many", "children": 1000})
     await until_steps(backlog, 1001)
     other = await client_for("caller")
-    await other.traverse(f"{app.name}.parent", {"name": "few", "children": 3, "together": False})
+    await other.traverse(f"{app.name}.parent", {"name": "few", "children": 6, "together": False})
 
     assert (await backlog.why())[-1].waiting_on.reason == "rate"
     await backlog.cancel()
     turns = "".join(name[0] for name in ran).strip("m")
-    assert (turns.count("f"), "m" in turns, len(ran) < 200) == (3, True, True)
+    assert (turns.count("f"), "m" in turns, len(ran) < 200) == (6, True, True)
+
+
+async def test_a_child_under_two_policies_gets_past_a_backlog_under_each(app, serve, client, rule):
+    for name in ("ax", "xb", "ab"):
+        app.skill(name=name)(lambda n: n)
+
+    @app.traversal()
+    async def parent(target: str, children: int):
+        await asyncio.gather(*(app.traverse(target, n=n) for n in range(children)))
+
+    await serve(app)
+    backlogs = []
+    for pattern, target in (("a?", "ax"), ("?b", "xb")):
+        await rule("limit", target=f"{app.name}.{pattern}", rate=1, per=0.4)
+        backlogs.append(await client.submit(f"{app.name}.parent", {"target": target, "children": 200}))
+        await until_steps(backlogs[-1], 1, status="completed")
+        await client.traverse(f"{app.name}.parent", {"target": "ax", "children": 0}, delay=0.12)  # Out of step.
+
+    await client.traverse(f"{app.name}.parent", {"target": "ab", "children": 2}, timeout=20)
+    await asyncio.gather(*(each.cancel() for each in backlogs))
 
 
 async def test_a_root_that_comes_back_when_told_gets_past_a_backlog_of_children(app, serve, client, client_for, rule):

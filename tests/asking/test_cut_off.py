@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from unittest.mock import ANY
 
 import pytest
 
@@ -18,7 +17,7 @@ from atfgraph import (
 )
 from atfgraph.model import Price, set_price
 from atfgraph.testing import ScriptedModel
-from tests.asking.fixtures import start, tokens_of, until_parked
+from tests.asking.fixtures import start, tokens_of
 from tests.support.processes import atfg
 from tests.support.waiting import forever, until
 
@@ -94,7 +93,7 @@ async def test_a_stream_that_is_left_by_break_counts(app, host, stalled, goes_on
     handle = await start(host, app, "first_word")
     await handle.result()
 
-    assert (await logged_usage(handle)).count(UNKNOWN | {"cut_off": ANY}) == (await handle.usage()).calls == 1
+    assert (await logged_usage(handle)).count(UNKNOWN | {"cut_off": False}) == (await handle.usage()).calls == 1
     assert await tokens_of(handle) == [{"attempt": 1, "text": "one "}]
 
 
@@ -187,17 +186,20 @@ async def test_a_step_that_is_handed_back_counts_its_call(app, client, serve, st
     assert "1 model call, tokens unknown, cost unknown" in (await atfg("path", handle.id)).stdout
 
 
-async def test_a_step_that_parks_with_a_stream_open_counts_it(app, server, client, serve, stalled):
+async def test_a_step_is_not_parked_with_a_stream_open(app, server, client, serve, stalled):
     @app.traversal
     async def ask():
-        async for _ in app.ai_stream("Quick"):
-            await app.wait_for("go")
+        async for delta in app.ai_stream("Quick"):
+            if delta.strip() == "one":
+                await app.sleep(2.5)
+                await app.ai("Quick again")
 
     await serve(app)
     handle = await client.submit(f"{app.name}.ask")
-    await until_parked(server, handle)
+    await handle.result()
+    usage = await handle.usage()
 
-    assert await logged_usage(handle) == [UNKNOWN]
+    assert (len(stalled.requests), usage.calls, usage.unmetered_calls) == (2, 2, 0)
 
 
 async def test_nothing_is_written_once_the_lease_has_gone(app, client, serve, stalled):
