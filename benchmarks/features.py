@@ -66,9 +66,11 @@ async def rates(quick: bool) -> AsyncIterator[Row]:
         key = await client.request(ops.CREATE_KEY, CreateKey("other", "caller"))
         backlog = await client.submit("bench.fan_out", {"count": count})
         await bench.until(f"SELECT step_count > {count} FROM runs_step WHERE id = '{backlog.id}'")
-        left = "SELECT count(*) FROM runs_queueentry WHERE hold = 'rate'"
-        before, seconds = bench.value(left), await seconds_for(asyncio.sleep(5))
-        released = (before - bench.value(left)) / seconds
+        await asyncio.sleep(8)  # The first seconds may spend the burst.
+        released = bench.value(
+            f"SELECT count(*) / 5.0::float8 FROM runs_step WHERE parent_id = '{backlog.id}' "
+            "AND started_at > now() - interval '5 s'"
+        )
         yield Row(f"{count:,} children under a shared rate", released, "children/s", "that rate", 200)
         async with Client(api_key=key.key) as other:
             waited = await median_ms(lambda n: other.traverse("bench.fan_out", {"count": 1}), 20)
