@@ -94,6 +94,23 @@ class BudgetExceeded(APIError):
     code = "budget_exceeded"
     status = 402
 
+    @classmethod
+    def spent(cls, what: str, share: str) -> "BudgetExceeded":
+        return cls(f"The call of {what} was refused: {share} in the budget are spent.")
+
+    @classmethod
+    def unknown_cost(cls, what: str, *, is_priced: bool) -> "BudgetExceeded":
+        cause = (
+            "that of an earlier model call is unknown: its stream was left early, its provider reported no tokens, "
+            "or its model has no price. Read streams to their end, set"
+            if is_priced
+            else "this model has no known price. Set"
+        )
+        return cls(
+            f"The call of {what} was refused: the budget limits cost, and {cause} prices with "
+            "atfgraph.model.set_price, or limit tokens instead."
+        )
+
 
 class _StepEnded(AtfgraphError):
     def __init__(

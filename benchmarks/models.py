@@ -3,7 +3,9 @@
     python -m benchmarks.models
 
 Both call one fixture provider in another process, in alternating rounds, so only this process's CPU time is counted.
+The loop is uvloop, as in a worker.
 The fixture's models have no price, so one row asks for a listed model, whose cost is then worked out.
+Another has the provider take 20 ms, which is long enough for a worker to tell its server that the call is in flight.
 The second table makes the calls in a step on a real server, where each is also recorded and counted.
 """
 
@@ -15,9 +17,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import uvloop
 from openai import AsyncOpenAI
 from pydantic import BaseModel
 
@@ -29,6 +33,7 @@ Call = Callable[[], Awaitable[object]]
 
 NAME = "fixture-fast"
 LISTED_NAME = "gpt-4o"
+SLOW_NAME, SLOW_KIND = "fixture-slow", "plain, 20 ms"
 HEADING = f"{'call':<18}{'at once':>8}{'atfgraph':>10}{'openai':>10}{'ratio':>8}"
 MESSAGES: list[Any] = [
     {"role": "system", "content": "You work at an airline's help desk."},
@@ -45,14 +50,14 @@ class Advice(BaseModel):
 def calls(app: Agent, theirs: AsyncOpenAI) -> dict[str, tuple[Call, Call]]:
     completions = theirs.chat.completions
 
-    async def our_plain() -> object:
-        return await app.ai(messages=MESSAGES)
+    async def our_plain(model: str | None = None) -> object:
+        return await app.ai(messages=MESSAGES, model=model)
 
     async def our_priced() -> object:
         return (await app.ai(messages=MESSAGES, model=LISTED_NAME)).usage.cost
 
-    async def their_plain() -> object:
-        return (await completions.create(model=NAME, messages=MESSAGES)).choices[0].message.content
+    async def their_plain(model: str = NAME) -> object:
+        return (await completions.create(model=model, messages=MESSAGES)).choices[0].message.content
 
     async def our_structured() -> object:
         return await app.ai(messages=MESSAGES, schema=Advice)
@@ -73,6 +78,7 @@ def calls(app: Agent, theirs: AsyncOpenAI) -> dict[str, tuple[Call, Call]]:
     return {
         "plain": (our_plain, their_plain),
         "plain, with cost": (our_priced, their_plain),
+        SLOW_KIND: (partial(our_plain, SLOW_NAME), partial(their_plain, SLOW_NAME)),
         "structured": (our_structured, their_structured),
         "streamed": (our_streamed, their_streamed),
     }
@@ -94,7 +100,8 @@ async def cpu_microseconds(call: Call, count: int, concurrency: int) -> float:
 async def compare(pairs: dict[str, tuple[Call, Call]], count: int, rounds: int) -> None:
     for kind, pair in pairs.items():
         for concurrency in (1, 20):
-            timings = [[await cpu_microseconds(call, count, concurrency) for call in pair] for _ in range(rounds + 1)]
+            size = count // 5 if (kind, concurrency) == (SLOW_KIND, 1) else count
+            timings = [[await cpu_microseconds(call, size, concurrency) for call in pair] for _ in range(rounds + 1)]
             # The first round pays for imports and connections.
             mine, other = (statistics.median(column) for column in zip(*timings[1:], strict=True))
             print(f"{kind:<18}{concurrency:>8}{mine:>10.0f}{other:>10.0f}{mine / other:>8.2f}")
@@ -124,11 +131,12 @@ def main() -> None:
     options = parser.parse_args()
 
     command = [sys.executable, "-m", "examples.python.features.resilience.fixture_model", "--port", "0"]
+    command += ["--stall-seconds", "0.02"]
     with subprocess.Popen(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, text=True) as fixture:
         try:
             assert fixture.stdout
             with tempfile.TemporaryDirectory() as folder, LocalServer(Path(folder)) as server:
-                asyncio.run(measure(fixture.stdout.readline().split()[-1], server, options.calls, options.rounds))
+                uvloop.run(measure(fixture.stdout.readline().split()[-1], server, options.calls, options.rounds))
         finally:
             fixture.terminate()
 

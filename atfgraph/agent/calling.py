@@ -75,8 +75,7 @@ class Calling(Node):
 
         Calls that are still running are then cancelled. If the policy cannot be met, this raises `JoinFailed`.
         """
-        given = (Call(each) if isinstance(each, str) else Call(*each) for each in calls)
-        resolved = [call._replace(target=self.target_for(call.target)) for call in given]
+        resolved = [call._replace(target=self.target_for(call.target)) for call in map(Call.of, calls)]
         return await join(lambda: self.client, resolved, JoinPolicy.of(policy, min_success), max_concurrent, timeout)
 
     async def discover(self, pattern: str = "*", tags: Sequence[str] = ()) -> list[Capability]:

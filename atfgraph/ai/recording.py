@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import AsyncGenerator
 from typing import Any
 
@@ -20,7 +21,7 @@ from atfgraph.wire import operations as ops
 from atfgraph.wire.fields import NULL
 from atfgraph.wire.ids import new_id
 from atfgraph.wire.usage import CallUsage
-from atfgraph.wire.workers import RecordKind, RecordUsage, ReserveModelCall, SaveRecord
+from atfgraph.wire.workers import NoteModelCall, RecordKind, RecordUsage, ReserveModelCall, SaveRecord
 from atfgraph.wording import first_line
 
 _ERROR_FIELDS = ("message", "code", "status", "provider_code", "retryable", "retry_after")
@@ -50,7 +51,8 @@ class RecordedCall:
     def __init__(self, execution: Execution, question: Question) -> None:
         self._execution, self._question = execution, question
         self._key = execution.journal.key(b"model", question.identity())
-        self._meter = Meter()
+        self._name = f"{self._key}:{execution.task.lease_token}"  # With its place, it makes a call count once.
+        self._meter = Meter(functools.partial(_note, execution, self._name))
         self._is_held = held.get() is not None
         self._is_replayed = self._key in execution.journal.records
         prompt = (
@@ -175,12 +177,11 @@ class RecordedCall:
             count(self._execution, call, key).add_done_callback(asyncio.Future.exception)
 
     def _usage(self, *, is_answered: bool) -> dict[str, CallUsage]:
-        """What has been sent, whether or not it has ended, under keys that make it count once."""
-        name = f"{self._key}:{self._execution.task.lease_token}"
+        """What has been sent, whether or not it has ended."""
         calls = [as_stored(usage) for usage in self._meter.calls]
         for call in calls[:-1] if is_answered else calls:
             call.cut_off = call.input_tokens is None
-        return {f"{name}:{place}": call for place, call in enumerate(calls)}
+        return {f"{self._name}:{place}": call for place, call in enumerate(calls)}
 
     async def _outcome(self) -> Reply:
         recorded = self._recorded
@@ -197,9 +198,20 @@ class RecordedCall:
         return recorded.reply
 
 
+def _note(execution: Execution, name: str, place: int, model: str | None) -> None:
+    """Only the server can count a call whose attempt it ends, as at a cancel or when this process has died."""
+    task = execution.task
+    stored = None if model is None else _stored_name(model)
+    note = NoteModelCall(task.step_id, task.lease_token, f"{name}:{place}", stored)
+    execution.host.channel.notify(ops.NOTE_MODEL_CALL, note)
+
+
+def _stored_name(model: str) -> str:
+    return (model if model.isprintable() else "".join(filter(str.isprintable, model)))[:255] or "unknown"
+
+
 def as_stored(usage: TokenUsage) -> CallUsage:
-    model = usage.model if usage.model.isprintable() else "".join(filter(str.isprintable, usage.model))
-    return CallUsage(model[:255] or "unknown", usage.input_tokens, usage.output_tokens, usage.cost)
+    return CallUsage(_stored_name(usage.model), usage.input_tokens, usage.output_tokens, usage.cost)
 
 
 def count(execution: Execution, call: CallUsage, key: str) -> "asyncio.Future[Any]":

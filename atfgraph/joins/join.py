@@ -30,6 +30,18 @@ class Call(NamedTuple):
     input: Any = None
     version: str | None = None
 
+    @classmethod
+    def of(cls, given: Any) -> "Call":
+        match given:
+            case str():
+                return cls(given)
+            case [str(target), *rest] if len(rest) <= 2:
+                return cls(target, *rest)
+        raise BadJoin(
+            f"A join makes its calls itself, so each is (target, input), not this {type(given).__name__}. "
+            "To wait for calls that you make, use asyncio.gather."
+        )
+
 
 class _Verdict(msgspec.Struct):
     """What is recorded of a join. Results are not: they are read from the children again."""

@@ -15,17 +15,12 @@ class Purse:
         counted = "model_calls" if is_model_call else "steps"
         for purse in purses:
             if purse._limits.cost is not None and not (is_priced and purse._is_priced):
-                raise BudgetExceeded(
-                    f"The call of {what} was refused: the budget limits cost, and a model call "
-                    "has no known price. Set prices with atfgraph.model.set_price, or limit tokens instead."
-                )
+                raise BudgetExceeded.unknown_cost(what, is_priced=is_priced)
             for name in ("tokens", "cost", counted):
                 spent, limit = purse._spent[name], getattr(purse._limits, name)
                 if limit is not None and (spent > limit or (spent == limit and (is_model_call or name == counted))):
                     share = f"${spent:g} of ${limit:g}" if name == "cost" else f"{spent} of {limit} {name}"
-                    raise BudgetExceeded(
-                        f"The call of {what} was refused: {share.replace('_', ' ')} in the budget are spent."
-                    )
+                    raise BudgetExceeded.spent(what, share.replace("_", " "))
         for purse in purses:
             purse._spent[counted] += 1
 

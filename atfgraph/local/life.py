@@ -15,11 +15,11 @@ from atfgraph.local.step import LocalStep, now
 from atfgraph.runtime.execution import Execution
 from atfgraph.runtime.permits import Permits
 from atfgraph.runtime.threads import Threads
-from atfgraph.transport.channel import Channel
+from atfgraph.transport.channel import StepChannel
 from atfgraph.wire import payload, workers
 from atfgraph.wire.ids import derived_id, new_id
 from atfgraph.wire.steps import ENDED_ABOVE, Attempt, PathStep, Status, Step, StepError
-from atfgraph.wire.usage import Budget
+from atfgraph.wire.usage import Budget, CallUsage
 
 if TYPE_CHECKING:
     from atfgraph.agent import Agent
@@ -38,7 +38,7 @@ class Life:
         self.variables = contextvars.copy_context()
 
     @property
-    def channel(self) -> Channel:
+    def channel(self) -> StepChannel:
         raise NotImplementedError
 
     def forget(self, execution: Execution) -> None:
@@ -171,6 +171,10 @@ class Life:
                 step.execution.revoke()
 
     def _end_attempt(self, step: LocalStep, outcome: str, error: StepError | None) -> None:
+        for key, model in step.sent_calls.items():
+            if model:
+                step.count(key, CallUsage(model, cut_off=True))
+        step.sent_calls.clear()
         for attempt in step.facts.attempts[-1:]:
             attempt.finished_at, attempt.outcome, attempt.error = now(), outcome, error
 

@@ -41,6 +41,7 @@ class LocalStep:
     event_keys: dict[str, int] = field(default_factory=dict)
     expected: list[Child] = field(default_factory=list)
     usage: list[CallUsage] = field(default_factory=list)
+    sent_calls: dict[str, str | None] = field(default_factory=dict)  # Their models, unless they were refused.
     purses: list[Purse] = field(default_factory=list)
     _changed: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -64,6 +65,15 @@ class LocalStep:
         self._changed.set()
         self._changed.clear()
         return len(self.events)
+
+    def count(self, key: str, usage: CallUsage) -> int:
+        """Count a model call, once, and return the number of its event."""
+        if key not in self.event_keys:
+            self.usage.append(usage)
+            for purse in self.purses:
+                purse.charge(usage)
+            self.event_keys[key] = self.log("progress", data={"usage": usage})
+        return self.event_keys[key]
 
     async def changed(self) -> None:
         await self._changed.wait()

@@ -100,6 +100,9 @@ class World(Waits):
         task.add_done_callback(self._answering.discard)
         return task
 
+    def notify(self, operation: Operation[Q, A], body: Q) -> None:
+        self.request(operation, body).add_done_callback(asyncio.Future.exception)
+
     def _on_submit_child(self, request: workers.SubmitChild) -> Any:
         parent = self.held(request)
         if request.key not in parent.children:
@@ -188,13 +191,11 @@ class World(Waits):
         return workers.Sequence(step.event_keys[key])
 
     def _on_record_usage(self, request: workers.RecordUsage) -> workers.Sequence:
-        step, key = self.held(request), request.key or new_id()
-        if key not in step.event_keys:
-            step.usage.append(request.usage)
-            for purse in step.purses:
-                purse.charge(request.usage)
-            step.event_keys[key] = step.log("progress", data={"usage": request.usage})
-        return workers.Sequence(step.event_keys[key])
+        return workers.Sequence(self.held(request).count(request.key or new_id(), request.usage))
+
+    def _on_note_model_call(self, request: workers.NoteModelCall) -> Done:
+        self.held(request).sent_calls[request.key] = request.model
+        return Done()
 
     def _on_reserve_model_call(self, request: workers.ReserveModelCall) -> Done:
         Purse.spend(self.held(request).purses, request.model, is_model_call=True, is_priced=request.is_priced)

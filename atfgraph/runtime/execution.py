@@ -20,7 +20,7 @@ from atfgraph.runtime.invocation import invoke
 from atfgraph.runtime.journal import GIVEN_UP_MARK, PROGRESS_MARK, Journal
 from atfgraph.runtime.permits import Holder, Permits, Standing
 from atfgraph.runtime.threads import Threads
-from atfgraph.transport.channel import Channel, all_items
+from atfgraph.transport.channel import StepChannel, all_items
 from atfgraph.wire import operations as ops
 from atfgraph.wire import payload
 from atfgraph.wire.fields import NULL
@@ -39,7 +39,7 @@ class Host(Protocol):
     """A worker, or its stand-in for local calls."""
 
     @property
-    def channel(self) -> Channel: ...
+    def channel(self) -> StepChannel: ...
 
     permits: Permits
     threads: Threads

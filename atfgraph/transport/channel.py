@@ -13,6 +13,11 @@ class Channel(Protocol):
     def request(self, operation: Operation[Q, A], body: Q, /) -> asyncio.Future[A]: ...
 
 
+class StepChannel(Channel, Protocol):
+    def notify(self, operation: Operation[Q, A], body: Q, /) -> None:
+        """Send a request whose answer no one needs."""
+
+
 async def all_items(
     channel: Channel, operation: Operation[Any, Any], request: Any, most: float = math.inf
 ) -> list[Any]:

@@ -20,6 +20,7 @@ from atfgraph.wire.payload import FRAME_BYTES, FRAME_ITEMS, Limits
 
 logger = logging.getLogger("atfgraph")
 
+_LINGER_SECONDS = 0.01
 _LEAST_TIDIED = 1000
 
 
@@ -66,17 +67,29 @@ class Connection:
         self._last_id = 0
         self._tidy_at = _LEAST_TIDIED
         self._wanted = asyncio.Event()
+        self._lingering: asyncio.TimerHandle | None = None
         self._task: asyncio.Task[None] | None = None
 
     def request(self, operation: Operation[Q, A], body: Q, *, repeat: bool = True) -> asyncio.Future[A]:
         """Send a request. Without `repeat` it fails with `ServerUnavailable` instead of being sent a second time."""
         future = self.loop.create_future()
         self._add(_Pending(operation, body, future, repeat))
+        self._wanted.set()
         return future
 
     def notify(self, operation: Operation[Q, A], body: Q) -> None:
-        """Send a request that gets no reply and is dropped if the transport breaks."""
+        """Send a request that gets no reply and is dropped if the transport breaks.
+
+        It shares the next frame, and has one to itself only if none leaves soon.
+        """
         self._add(_Pending(operation, body, None, repeat=False))
+        if self._lingering is None:
+            self._lingering = self.loop.call_later(_LINGER_SECONDS, self._stop_lingering)
+
+    def _stop_lingering(self) -> None:
+        self._lingering = None
+        if self._outbox:
+            self._wanted.set()
 
     def nudge(self) -> None:
         """Have the listener's `before_send` called soon."""
@@ -98,7 +111,6 @@ class Connection:
         self._last_id += 1
         self._pending[self._last_id] = pending
         self._outbox.append(self._last_id)
-        self._wanted.set()
         if self._task is None:
             # An empty context: this task outlives the handler that happened to start it.
             self._task = self.loop.create_task(self._stay_connected(), context=contextvars.Context())

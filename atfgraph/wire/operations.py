@@ -93,6 +93,8 @@ RECORD_USAGE = Operation("record_usage", "POST /steps/{step_id}/usage", workers.
                          "Count a model call")
 RESERVE_MODEL_CALL = Operation("reserve_model_call", "POST /steps/{step_id}/model-calls", workers.ReserveModelCall,
                                Done, _WORKERS, "Check a model call against the step's budgets")
+NOTE_MODEL_CALL = Operation("note_model_call", "POST /steps/{step_id}/open-calls", workers.NoteModelCall, Done,
+                            _WORKERS, "Say that a model call is in flight")
 USE_MEMORY = Operation("use_memory", "POST /steps/{step_id}/memory", memory.UseMemory, memory.Remembered, _WORKERS,
                        "Read or change an item of memory")
 LIST_MEMORY = Operation("list_memory", "GET /steps/{step_id}/memory", memory.ListMemory, memory.MemoryKeys, _WORKERS,

@@ -127,6 +127,16 @@ class RecordUsage(LeaseRequest):
     key: Text | None = None
 
 
+class NoteModelCall(LeaseRequest):
+    """Say that a call has left for `model`, or with none, that it was refused.
+
+    If the server ends the attempt before `record_usage` is given the same `key`, it counts the call as cut off.
+    """
+
+    key: Text
+    model: Text | None = None
+
+
 class ReserveModelCall(LeaseRequest):
     """Ask whether the step's budgets allow one more model call."""
 

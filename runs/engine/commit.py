@@ -25,6 +25,7 @@ _ORDER = (
     "use_memory",
     "spend_budget",
     "submit_children",
+    "note_model_calls",
     "append_events",
     "suspend_steps",
     "resume_steps",
@@ -34,9 +35,9 @@ _ORDER = (
     "finish_steps",
 )
 _RANKS = {sql(name): rank for rank, name in enumerate(_ORDER)}
-# No statement up to this one can tell whether a record came before it. Were records to wait for their step's events,
+# No statement up to `append_events` can tell whether these came before it. Were they to wait for their step's events,
 # the model calls of one step would take a commit each.
-_MAY_PASS = {sql("save_records"): _RANKS[sql("append_events")]}
+_MAY_PASS = dict.fromkeys([sql("save_records"), sql("note_model_calls")], _RANKS[sql("append_events")])
 
 
 def _rank(job: Job) -> int:

@@ -28,6 +28,10 @@ def _after_failure(change: Change, reason: StepError | None) -> Sequel:
     return Sequel(change.service, "note_failures", step_id=change.step_id, **violation)
 
 
+def _after_taking_away(change: Change) -> Sequel:
+    return Sequel(change.service, "count_cut_off", step_id=change.step_id)
+
+
 class _Finishing(Change):
     statement = sql("finish_steps")
     state: Status
@@ -109,7 +113,8 @@ class Terminate(_Finishing):
         return self
 
     def prepare(self) -> Sequence[Sequel]:
-        return self.sequels(may_be_turn=self.cascades)
+        sequels = self.sequels(may_be_turn=self.cascades)
+        return [*sequels, _after_taking_away(self)] if self.reason else sequels
 
     def settle(self) -> None:
         for row in self.rows:
@@ -170,6 +175,9 @@ class Recover(_Requeuing):
         super().__init__(service)
         self.root_id = root_id
         self.step_id, self.token, self.error = step_id, token, msgspec.json.encode(reason)
+
+    def prepare(self) -> Sequence[Sequel]:
+        return [_after_taking_away(self)]
 
     def settle(self) -> None:
         for row in self.rows:

@@ -7,7 +7,8 @@ from django.conf import settings
 
 from atfgraph.errors import APIError
 from atfgraph.wire.ids import derived_id, new_id
-from atfgraph.wire.workers import LASTING_RECORDS, RecordUsage, SaveRecord, Sequence
+from atfgraph.wire.usage import CallUsage
+from atfgraph.wire.workers import LASTING_RECORDS, NoteModelCall, RecordUsage, SaveRecord, Sequence
 from runs.engine.change import DONE, Fenced, Sequel
 from runs.engine.grants import Grant
 from runs.engine.statement import sql
@@ -15,6 +16,14 @@ from runs.models import Record
 
 if TYPE_CHECKING:
     from runs.engine.service import Service
+
+
+def _event_key(grant: Grant, key: str) -> str:
+    return derived_id(grant.step_id, str(grant.generation), key, near=grant.step_id)
+
+
+def _usage_event(usage: CallUsage) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode({"usage": usage}))
 
 
 class AppendEvent(Fenced):
@@ -25,7 +34,7 @@ class AppendEvent(Fenced):
         super().__init__(service, grant)
         self.type, self.body, self.attempt = type, data, grant.attempt
         # Even without a key of the worker's it needs one, in case the commit has to be repeated.
-        self.key = self.subject = derived_id(grant.step_id, str(grant.generation), key or new_id(), near=grant.step_id)
+        self.key = self.subject = _event_key(grant, key or new_id())
 
     def applied(self, row: Any) -> None:
         if not row.stored:
@@ -41,15 +50,26 @@ class AppendEvent(Fenced):
 
 class CountModelCall(AppendEvent):
     def __init__(self, service: "Service", grant: Grant, request: RecordUsage) -> None:
-        super().__init__(
-            service, grant, "progress", msgspec.Raw(msgspec.json.encode({"usage": request.usage})), request.key
-        )
+        super().__init__(service, grant, "progress", _usage_event(request.usage), request.key)
         self.usage = request.usage
 
     def prepare(self) -> list[Sequel]:
         budgets = f"{{{','.join(self.grant.lineage.budgets)}}}"
         facts = {"id": self.key, "root_id": self.root_id, "node": self.grant.node, "budgets": budgets}
         return [Sequel(self.service, "count_model_calls", **facts, **msgspec.structs.asdict(self.usage))]
+
+
+class OpenModelCall(Fenced):
+    statement = sql("note_model_calls")
+
+    def __init__(self, service: "Service", grant: Grant, request: NoteModelCall) -> None:
+        super().__init__(service, grant)
+        self.key, self.model = _event_key(grant, request.key), request.model
+        self.event = _usage_event(CallUsage(request.model, cut_off=True)) if request.model else None
+        self.subject = "open:" + self.key
+
+    def applied(self, row: Any) -> None:
+        self.answer(DONE)
 
 
 class KeepRecord(Fenced):

@@ -24,11 +24,7 @@ class Spend(Fenced):
 
     def applied(self, row: Any) -> None:
         if row.problem == "unpriced":
-            model = "an earlier model call" if self.is_priced else "this model"
-            raise BudgetExceeded(
-                f"The call of {self.what} was refused: the budget limits cost, and {model} has no known price. "
-                "Set prices with atfgraph.model.set_price, or limit tokens instead."
-            )
+            raise BudgetExceeded.unknown_cost(self.what, is_priced=self.is_priced)
         if row.problem:
-            raise BudgetExceeded(f"The call of {self.what} was refused: {row.problem} in the budget are spent.")
+            raise BudgetExceeded.spent(self.what, row.problem)
         self.answer(DONE)

@@ -13,14 +13,14 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="ListedAttempt",
             fields=[
-                ("token", models.UUIDField(primary_key=True, serialize=False)),
-                ("step_id", models.UUIDField()),
                 ("number", models.IntegerField()),
                 ("worker_id", models.UUIDField()),
                 ("started_at", models.DateTimeField()),
                 ("finished_at", models.DateTimeField()),
                 ("outcome", models.TextField()),
                 ("error", models.BinaryField(null=True)),
+                ("token", models.UUIDField(primary_key=True, serialize=False)),
+                ("step_id", models.UUIDField()),
             ],
             options={
                 "verbose_name": "attempt",
@@ -63,6 +63,20 @@ class Migration(migrations.Migration):
                 ("root_id", models.UUIDField(db_index=True)),
                 ("attached_only", models.BooleanField()),
                 ("created_at", models.DateTimeField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="OpenCall",
+            fields=[
+                (
+                    "id",
+                    models.UUIDField(
+                        help_text="The key that its progress event will have.", primary_key=True, serialize=False
+                    ),
+                ),
+                ("step_id", models.UUIDField(db_index=True)),
+                ("model", models.TextField()),
+                ("event", models.BinaryField(help_text="That event's body, if the attempt ends first.")),
             ],
         ),
         migrations.CreateModel(
@@ -430,19 +444,19 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Attempt",
             fields=[
+                ("number", models.IntegerField()),
+                ("worker_id", models.UUIDField()),
+                ("started_at", models.DateTimeField()),
+                ("finished_at", models.DateTimeField()),
+                ("outcome", models.TextField()),
+                ("error", models.BinaryField(null=True)),
                 (
                     "pk",
                     models.CompositePrimaryKey(
                         "step_id", "number", blank=True, editable=False, primary_key=True, serialize=False
                     ),
                 ),
-                ("number", models.IntegerField()),
                 ("token", models.UUIDField()),
-                ("worker_id", models.UUIDField()),
-                ("started_at", models.DateTimeField()),
-                ("finished_at", models.DateTimeField()),
-                ("outcome", models.TextField()),
-                ("error", models.BinaryField(null=True)),
                 (
                     "step",
                     models.ForeignKey(
@@ -454,6 +468,9 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "abstract": False,
+            },
         ),
         migrations.CreateModel(
             name="Turn",

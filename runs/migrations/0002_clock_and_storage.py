@@ -37,7 +37,7 @@ ALTER TABLE runs_blob ALTER body SET STORAGE EXTERNAL;
 """ + "".join(
     # Truncating takes a lock that would stall every commit, and these tables soon grow again.
     f"ALTER TABLE runs_{table} SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 2000, vacuum_truncate = off);"
-    for table in ("queueentry", "lease", "turn", "closing", "server", "pulse")
+    for table in ("queueentry", "lease", "turn", "closing", "opencall", "server", "pulse")
 )
 
 

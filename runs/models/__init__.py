@@ -1,6 +1,6 @@
 """What is stored. The models own the schema; only the statements in `runs/engine/sql` change a step."""
 
-from runs.models.live import Closing, Lease, Pulse, QueueEntry, Server, Tally, Turn
+from runs.models.live import Closing, Lease, OpenCall, Pulse, QueueEntry, Server, Tally, Turn
 from runs.models.log import Attempt, Blob, Event, GuardrailFailure, ListedAttempt, ModelCall, Record
 from runs.models.shared import Budget, Memory, RateBucket
 from runs.models.step import Step
@@ -17,6 +17,7 @@ __all__ = [
     "ListedAttempt",
     "Memory",
     "ModelCall",
+    "OpenCall",
     "Pulse",
     "QueueEntry",
     "RateBucket",

@@ -76,6 +76,18 @@ class Lease(models.Model):
         return str(self.step_id)
 
 
+class OpenCall(models.Model):
+    """A model call that a lease's holder has sent and not yet counted."""
+
+    id = models.UUIDField(primary_key=True, help_text="The key that its progress event will have.")
+    step_id = models.UUIDField(db_index=True)
+    model = models.TextField()
+    event = models.BinaryField(help_text="That event's body, if the attempt ends first.")
+
+    def __str__(self) -> str:
+        return self.model
+
+
 class Turn(models.Model):
     """An unfinished root in a session. Only a session's first turn runs."""
 

@@ -14,6 +14,7 @@ from atfgraph.wire.workers import (
     Fail,
     LeaseRequest,
     ListRecords,
+    NoteModelCall,
     Progress,
     Record,
     Records,
@@ -24,7 +25,7 @@ from atfgraph.wire.workers import (
 )
 from runs.engine.ending import Finish, HandBack, Retry
 from runs.engine.grants import Grant
-from runs.engine.noting import AppendEvent, CountModelCall, KeepRecord, Resume, Suspend
+from runs.engine.noting import AppendEvent, CountModelCall, KeepRecord, OpenModelCall, Resume, Suspend
 from runs.engine.spending import Spend
 from runs.operations.leases import under_lease
 from runs.operations.peer import Peer
@@ -41,6 +42,11 @@ def progress(peer: Peer, grant: Grant, request: Progress) -> Awaitable[Sequence]
 @under_lease()
 def record_usage(peer: Peer, grant: Grant, request: RecordUsage) -> Awaitable[Sequence]:
     return peer.service.engine.apply(CountModelCall(peer.service, grant, request))
+
+
+@under_lease()
+def note_model_call(peer: Peer, grant: Grant, request: NoteModelCall) -> Awaitable[Done]:
+    return peer.service.engine.apply(OpenModelCall(peer.service, grant, request))
 
 
 @under_lease()

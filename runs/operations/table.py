@@ -68,6 +68,7 @@ _FUNCTIONS: dict[Operation[Any, Any], Callable[[Peer, Any], Awaitable[Any]]] = {
     ops.SAVE_RECORD: attempts.save_record,
     ops.LIST_RECORDS: attempts.list_records,
     ops.RECORD_USAGE: attempts.record_usage,
+    ops.NOTE_MODEL_CALL: attempts.note_model_call,
     ops.RESERVE_MODEL_CALL: attempts.reserve_model_call,
     ops.USE_MEMORY: memory.use_memory,
     ops.LIST_MEMORY: memory.list_memory,

@@ -52,6 +52,7 @@ def table(node, step, ended, token, worker, approval):
         "save_record": (UNDER_LEASE, lease | {"key": "k", "kind": "once", "value": 1}),
         "list_records": (UNDER_LEASE, lease),
         "record_usage": (UNDER_LEASE, lease | {"usage": {"model": "m"}}),
+        "note_model_call": (UNDER_LEASE, lease | {"key": "k"}),
         "reserve_model_call": (UNDER_LEASE, lease | {"key": "k", "model": "m", "is_priced": True}),
         "use_memory": (UNDER_LEASE, lease | {"key": "k", "scope": "run", "item": "i", "action": "get"}),
         "list_memory": (UNDER_LEASE, lease | {"scope": "run"}),

@@ -108,7 +108,7 @@ async def test_a_cost_budget_outlives_a_call_that_was_cut_off_but_not_an_answer_
             await anext(stream)
         await app.ai("d")
 
-    assert "no known price" in await refusal_of(await start(host, app, "ask", budget=Budget(cost=100)))
+    assert "stream was left early" in await refusal_of(await start(host, app, "ask", budget=Budget(cost=100)))
     assert len(app.model.requests) == 3
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 
 import pytest
 
@@ -12,7 +13,6 @@ from atfgraph import (
     ModelRouter,
     RateLimiter,
     RateLimitPolicy,
-    TraversalCancelled,
     TraversalFailed,
 )
 from atfgraph.model import Price, set_price
@@ -34,6 +34,10 @@ def stalled(app):
 
 async def logged_usage(handle):
     return [event.data["data"]["usage"] for event in await handle.event_log() if event.type == "progress"]
+
+
+async def has_logged(handle, usage):
+    return usage in await logged_usage(handle)
 
 
 async def test_a_call_that_is_given_up_counts_and_the_total_says_what_it_lacks(app, host, stalled):
@@ -202,22 +206,104 @@ async def test_a_step_is_not_parked_with_a_stream_open(app, server, client, serv
     assert (len(stalled.requests), usage.calls, usage.unmetered_calls) == (2, 2, 0)
 
 
-async def test_nothing_is_written_once_the_lease_has_gone(app, client, serve, stalled):
-    unwound = asyncio.Event()
+async def test_the_calls_of_a_cancelled_step_count_before_its_last_event(app, host, stalled):
+    @app.traversal
+    async def ask():
+        await app.ai("Quick")
+        asks = asyncio.gather(app.ai("Slow"), app.ai("Slower"))
+        await until(lambda: len(stalled.requests) == 3, "the calls")
+        await app.progress({"usage": "sent"})
+        await asks
+
+    handle = await start(host, app, "ask")
+    await until(lambda: has_logged(handle, "sent"), "the calls")
+    await handle.cancel()
+    await handle.cancel()
+
+    usage, events = await handle.usage(), await handle.event_log(subtree=True)
+    assert (usage.calls, usage.unmetered_calls, usage.output_tokens, usage.cost) == (3, 2, 2, None)
+    assert (await logged_usage(handle))[1:] == ["sent", UNKNOWN, UNKNOWN]
+    assert [event.sequence for event in events] == list(range(1, 8))
+    assert (events[-1].type, events[-1].data["error"]["code"]) == ("cancelled", "cancelled")
+
+
+async def test_the_calls_of_those_that_lose_a_join_count(app, host, stalled):
+    sent = []
+
+    @app.skill
+    async def ask(question: str):
+        if question == "Quick":
+            await until(lambda: len(sent) == 2, "the others to ask")
+        asking = asyncio.create_task(app.ai(question))
+        await until(lambda: question in str(stalled.requests), "the call")
+        sent.append(await app.progress({"asked": question}))
+        return await asking
+
+    @app.traversal
+    async def race():
+        calls = [("ask", {"question": each}) for each in ("Slow", "Stuck", "Quick")]
+        await app.join(calls, policy="first_success")
+
+    handle = await start(host, app, "race")
+    await handle.result()
+
+    usage = await handle.usage()
+    assert (usage.calls, usage.unmetered_calls) == (3, 2)
+
+
+async def test_a_refused_call_does_not_count_when_its_step_is_cancelled(app, host):
+    app.model = ScriptedModel(ModelError("HTTP 429", status=429))
 
     @app.skill
     async def ask():
-        try:
-            await app.ai("Slow")
-        finally:
-            unwound.set()
+        with contextlib.suppress(ModelError):
+            await app.ai("Hi")
+        await app.progress({"usage": "refused"})
+        await forever()
 
-    await serve(app)
-    handle = await client.submit(f"{app.name}.ask")
-    await until(lambda: stalled.requests, "the call")
+    handle = await start(host, app, "ask")
+    await until(lambda: has_logged(handle, "refused"), "the refusal")
     await handle.cancel()
-    await unwound.wait()
 
-    with pytest.raises(TraversalCancelled):
-        await handle.result()
-    assert (await handle.event_log())[-1].type == "cancelled"
+    assert (await handle.usage()).calls == 0
+
+
+async def test_the_call_of_a_killed_worker_counts_beside_the_one_that_replaces_it(
+    server, processes, client, served, label
+):
+    module = processes.module(
+        label,
+        """
+        from atfgraph.testing import ScriptedModel
+
+        async def answer(_):
+            await gate("go")
+            return "one two"
+
+        app.model = ScriptedModel(answer)
+
+        @app.skill
+        async def ask():
+            return await app.ai("Hi")
+        """,
+    )
+    worker = processes.worker(module)
+    await served(f"{label}.ask")
+    handle = await client.submit(f"{label}.ask")
+    open_calls = functools.partial(server.value, "SELECT count(*) FROM runs_opencall WHERE step_id = %s", handle.id)
+    await until(open_calls, "the call")
+
+    worker.kill()
+    worker.wait()
+    processes.open_gate("go")
+    processes.worker(module)
+
+    assert await handle.result() == "one two"
+    usage, events = await handle.usage(), await handle.event_log()
+    assert (usage.calls, usage.unmetered_calls, usage.output_tokens, open_calls()) == (2, 1, 2, 0)
+    assert [(event.type, event.attempt) for event in events[2:6]] == [
+        ("progress", 1),
+        ("requeued", 1),
+        ("started", 2),
+        ("progress", 2),
+    ]

@@ -18,11 +18,20 @@ class Load:
 
     async def run(self, callers):
         """Ends once `is_open` is false and every run has been answered."""
-        approving = asyncio.create_task(self._approve())
-        try:
+        async with self._approving():
             await asyncio.gather(*map(self._call, range(callers)))
-        finally:
-            approving.cancel()
+
+    async def run_one_more(self):
+        async with self._approving():
+            await self.follow(self.clients[0], await self.submit(self.clients[0]))
+
+    @contextlib.asynccontextmanager
+    async def _approving(self):
+        """Any tree may ask for an approval. In a group, so that an approver's failure is not taken for a stuck run."""
+        async with asyncio.TaskGroup() as tasks:
+            approver = tasks.create_task(self._approve())
+            yield
+            approver.cancel()
 
     async def _call(self, caller):
         chance = random.Random(f"{self.seed}/caller/{caller}")

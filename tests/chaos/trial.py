@@ -127,10 +127,9 @@ class Trial:
             if now != last:
                 moved_at, last = time.monotonic(), now
             await asyncio.sleep(0.2)
-        client = self._load.clients[0]
         with contextlib.suppress(TimeoutError):  # The checker then finds it stuck.
             async with asyncio.timeout(self.patience):
-                await self._load.follow(client, await self._load.submit(client))
+                await self._load.run_one_more()
 
     async def _check_permits(self):
         """Only a worker knows its permits, so they are counted by filling them all."""

@@ -180,3 +180,9 @@ async def test_an_impossible_join_is_refused_before_anything_starts(voter, optio
     with pytest.raises(AtfgraphError, match=words) as refusal:
         await voter.call_local("vote", calls="+++", **options)
     assert (refusal.value.code, voter.started) == ("bad_join", [])
+
+
+@pytest.mark.parametrize("call", [asyncio.Event(), {"target": "act"}, ("act", {}, "1", "more"), (), (7, {})])
+async def test_a_call_that_is_not_a_target_and_an_input_is_refused(voter, call):
+    with pytest.raises(AtfgraphError, match=r"each is \(target, input\)"):
+        await voter.join([call])

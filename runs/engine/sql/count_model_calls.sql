@@ -17,6 +17,8 @@ WITH asked AS (
 ), kept AS (
     INSERT INTO runs_modelcall (id, step_id, root_id, attempt, at, node, model, input_tokens, output_tokens, cost)
     SELECT id, step_id, root_id, attempt, atf_now(), node, model, input_tokens, output_tokens, cost FROM fresh
+), closed AS (
+    DELETE FROM runs_opencall WHERE id = ANY (ARRAY(SELECT id FROM fresh))
 ), charges AS (
     SELECT budget_id, sum(coalesce(input_tokens, 0)::bigint + coalesce(output_tokens, 0)) AS tokens,
         CASE WHEN bool_and(cost IS NOT NULL OR cut_off) THEN coalesce(sum(cost), 0) END AS cost

@@ -4,6 +4,9 @@ WITH servers AS (
     DELETE FROM runs_server WHERE beat_at < atf_now() - interval '1 day'
 ), buckets AS (
     DELETE FROM runs_ratebucket WHERE paid_off_at < atf_now() - interval '1 minute'
+), calls AS (
+    -- Those that a worker announced and never counted, though it ended its attempt itself.
+    DELETE FROM runs_opencall AS call WHERE (SELECT true FROM runs_lease WHERE step_id = call.step_id) IS NULL
 )
 DELETE FROM nodes_worker AS worker
 WHERE expires_at < atf_now() - interval '1 day'
