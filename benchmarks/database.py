@@ -1,6 +1,7 @@
 """What others do to the engine's database: an old snapshot, and more servers."""
 
 import contextlib
+import functools
 import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -9,7 +10,7 @@ import psycopg
 
 from atfgraph import Client
 from atfgraph.testing import LocalServer
-from benchmarks.rig import Row, each, one_round, per_second, rig, seconds_for
+from benchmarks.rig import Row, one_round, per_second, rate_of, rig
 
 IN_FLIGHT, CAPACITY = 400, 100  # More callers than permits, so that steps pass through the queue.
 
@@ -18,10 +19,7 @@ async def snapshot(quick: bool) -> AsyncIterator[Row]:
     count = 2_000 if quick else 20_000
     async with rig(worker=False) as bench:
         await bench.add_worker("--capacity", str(CAPACITY))
-
-        async def rate() -> float:
-            return count / await seconds_for(each(bench.noop, count, IN_FLIGHT))
-
+        rate = functools.partial(rate_of, bench.noop, count, IN_FLIGHT)
         _, before = await rate(), await rate()
         with psycopg.connect(bench.database_url) as old:
             old.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ

@@ -4,8 +4,7 @@ import asyncio
 import contextlib
 import statistics
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from collections.abc import AsyncIterator
 
 import psutil
 
@@ -13,7 +12,7 @@ from atfgraph import Client
 from atfgraph.wire import operations as ops
 from atfgraph.wire.access import CreateKey
 from atfgraph.wire.policies import AccessPolicy, RatePolicy
-from benchmarks.rig import Rig, Row, each, mebibytes, median_ms, per_second, rig, seconds_for
+from benchmarks.rig import Rig, Row, each, mebibytes, median_ms, per_second, rate_of, rig
 
 _NO_VACUUM = "SELECT count(*) = 0 FROM pg_stat_activity WHERE backend_type = 'autovacuum worker'"
 
@@ -24,10 +23,6 @@ async def _ratio(one: Rig, other: Rig, rounds: int = 9) -> tuple[float, float]:
         (await per_second(one.noop, seconds=0.5), await per_second(other.noop, seconds=0.5)) for _ in range(rounds)
     ]
     return statistics.median(first for first, _ in pairs), statistics.median(second for _, second in pairs)
-
-
-async def _rate_of(call: Callable[[int], Awaitable[Any]]) -> float:
-    return 10_000 / await seconds_for(each(call, 10_000, 64))
 
 
 async def _share_of_a_core(processes: list[psutil.Process], seconds: float = 20) -> float:
@@ -89,8 +84,8 @@ async def sessions(quick: bool) -> AsyncIterator[Row]:
         yield Row("memory write", write, "ms", "a hop", hop)
         plain_rates, turn_rates = [], []
         for batch in range(3):
-            plain_rates.append(await _rate_of(bench.noop))
-            turn_rates.append(await _rate_of(lambda n, b=batch: client.traverse("bench.noop", session_id=f"{b}-{n}")))
+            plain_rates.append(await rate_of(bench.noop))
+            turn_rates.append(await rate_of(lambda n, b=batch: client.traverse("bench.noop", session_id=f"{b}-{n}")))
         plain = statistics.median(plain_rates)
         yield Row("10,000 sessions with a turn each", statistics.median(turn_rates), "runs/s", "plain runs", plain)
         await client.submit("bench.wait", session_id="busy")

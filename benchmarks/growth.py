@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import os
 import random
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+
+import psutil
 
 from atfgraph import Agent, Client
 from atfgraph.wire import operations as ops
@@ -99,6 +101,9 @@ async def payloads(quick: bool) -> AsyncIterator[Row]:
             value = {"value": text[:size]}
             rate = await per_second(lambda n, value=value: client.traverse("bench.echo", value), 8, 1)
             yield Row(f"echo of {name}", rate * size * 2 / 2**20, f"MiB/s ({rate:,.0f} runs/s)")
+        records = {"value": [{"id": n, "total": n / 7, "email": None, "name": words[n % 2000]} for n in range(4000)]}
+        rate = await per_second(lambda n: client.traverse("bench.echo", records), 8, 1)
+        yield Row("echo of 4,000 records with nulls, 256 KiB", rate, "runs/s")
         async with Client() as other:
             heavy = asyncio.ensure_future(
                 one_round(lambda n: other.traverse("bench.echo", {"value": text[: 1 << 20]}), 2, 4)
@@ -108,21 +113,36 @@ async def payloads(quick: bool) -> AsyncIterator[Row]:
 
 
 async def soak(quick: bool, minutes: int = 20) -> AsyncIterator[Row]:
-    """A long time at full load, which is also what fills the database."""
+    """A long time at full load, which is also what fills the database.
+
+    A run is the same work for a worker however much is stored, so its CPU time shows how the machine's speed drifts.
+    """
     async with rig() as bench:
-        empty = bench.value("SELECT pg_database_size(current_database())")
-        first, memory, stored = await one_round(bench.noop, 64, 6 if quick else 60), mebibytes(bench.process), 0
-        rates = [first]
+        worker, size = psutil.Process(bench.workers[0].pid), "SELECT pg_database_size(current_database())"
+
+        async def minute(seconds: float) -> tuple[float, float]:
+            """Return the runs in a second, and the share of a core that the worker took for them."""
+            before = sum(worker.cpu_times()[:2])
+            rate = await one_round(bench.noop, 64, seconds)
+            return rate, (sum(worker.cpu_times()[:2]) - before) / seconds
+
+        def rows(name: str, rate: float, share: float) -> Iterator[Row]:
+            yield Row(name, rate, "runs/s", "the first minute", first)
+            yield Row("that, corrected for drift", first * share / first_share, "runs/s", "the first minute", first)
+
+        empty, stored = bench.value(size), 0
+        measured = [await minute(6 if quick else 60)]
+        (first, first_share), memory = measured[0], mebibytes(bench.process)
         for _ in range(minutes - 1):
-            rates.append(await one_round(bench.noop, 64, 1 if quick else 60))
+            measured.append(await minute(1 if quick else 60))
             was, stored = stored, bench.value("SELECT last_value FROM runs_step_number")
             if was < 5_000_000 <= stored:
-                yield Row("with 5,000,000 steps stored", rates[-1], "runs/s", "the first minute", first)
-        yield Row(f"last minute, with {stored:,} steps stored", rates[-1], "runs/s", "the first minute", first)
-        yield Row("slowest minute", min(rates), "runs/s", "the first minute", first)
+                for row in rows("with 5,000,000 steps stored", *measured[-1]):
+                    yield row
+        for row in (
+            *rows(f"last minute, with {stored:,} steps stored", *measured[-1]),
+            *rows("slowest minute", *min(measured)),
+        ):
+            yield row
         yield Row("server's memory at the end", mebibytes(bench.process), "MiB", "after the first minute", memory)
-        yield Row(
-            "stored for a no-op run",
-            (bench.value("SELECT pg_database_size(current_database())") - empty) / stored,
-            "bytes",
-        )
+        yield Row("stored for a no-op run", (bench.value(size) - empty) / stored, "bytes")

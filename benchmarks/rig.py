@@ -134,5 +134,9 @@ async def each(call: Callable[[int], Awaitable[Any]], count: int, in_flight: int
     await asyncio.gather(*(lane() for _ in range(in_flight)))
 
 
+async def rate_of(call: Callable[[int], Awaitable[Any]], count: int = 10_000, in_flight: int = 64) -> float:
+    return count / await seconds_for(each(call, count, in_flight))
+
+
 def mebibytes(process: psutil.Process) -> float:
     return process.memory_info().rss / 2**20

@@ -120,7 +120,7 @@ class Journal:
             asyncio.get_running_loop().call_soon(self.save)
 
     def close(self) -> None:
-        self._save_order = lambda _: None
+        self._save_order = lambda _: None  # It refers to the execution, which would then wait for the collector.
         if self._timer:
             self._timer.cancel()
         for gate in self._gates.values():

@@ -184,8 +184,6 @@ class NewRoot(NewStep):
                 self.extras["rejects"] = True
 
     def prepare(self) -> Sequence[Sequel]:
-        if not self.follows and "retry_of" not in self.extras:
-            return super().prepare()
         sequels = []
         if self.follows and self.session_id is not None:  # The turn before it may prove to be a repeated request.
             self.extras["follows"] = True

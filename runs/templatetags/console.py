@@ -8,6 +8,7 @@ from django import template
 from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
 
+from atfgraph.wire.usage import ModelUsage
 from atfgraph.wording import dollars, duration, first_line
 from runs.models import QueueEntry
 
@@ -36,6 +37,12 @@ def moment(at: datetime | None) -> SafeString:
 @register.filter
 def count(number: Any) -> str:
     return "unknown" if number is None else f"{number:,}"
+
+
+@register.filter
+def tokens(usage: ModelUsage) -> str:
+    """A plus says that those of some calls are unknown."""
+    return count(usage.total_tokens) + ("+" if usage.unmetered_calls else "")
 
 
 @register.filter

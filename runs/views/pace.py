@@ -4,7 +4,7 @@ import time
 
 from runs.engine.service import Service
 
-_SHARE_WHEN_BUSY, _SHARE_WHEN_IDLE = 0.05, 0.3  # Of a core.
+_SHARE_WHEN_BUSY, _SHARE_WHEN_IDLE = 0.065, 0.3  # Of a core.
 # What some 600 runs make. CPU time would not tell, as a server that is starved of it uses little.
 _BUSY_NEWS_A_SECOND = 4000
 _SAMPLE_SECONDS = 0.5

@@ -158,7 +158,8 @@ async def test_a_detached_child_shares_its_parents_slot_only_once_it_is_awaited(
     assert story == ["awaited", True, False]
 
 
-async def test_timeouts_end_a_ring_of_limited_steps(app, serve, client):
+async def start_ring(app, serve, client, **options):
+    """Two runs, each of which holds the one slot that the other's child needs."""
     both = asyncio.Barrier(2)
 
     async def cross(other: str | None = None):
@@ -167,26 +168,20 @@ async def test_timeouts_end_a_ring_of_limited_steps(app, serve, client):
             await app.traverse(other)
 
     for name in "xy":
-        app.traversal(name=name, concurrency=1, timeout_seconds=1)(cross)
+        app.traversal(name=name, concurrency=1, **options)(cross)
     await serve(app)
-    handles = [await client.submit(f"{app.name}.{name}", {"other": other}) for name, other in ("xy", "yx")]
+    return [await client.submit(f"{app.name}.{name}", {"other": other}) for name, other in ("xy", "yx")]
+
+
+async def test_timeouts_end_a_ring_of_limited_steps(app, serve, client):
+    handles = await start_ring(app, serve, client, timeout_seconds=1)
     outcomes = await asyncio.gather(*(each.result() for each in handles), return_exceptions=True)
 
     assert {each.code for each in outcomes if each} == {"handler_timeout"}
 
 
 async def test_why_follows_a_limit_to_its_holder_for_those_who_see_all_runs(app, serve, client, client_for):
-    both = asyncio.Barrier(2)
-
-    async def cross(other: str | None = None):
-        if other:
-            await both.wait()
-            await app.traverse(other)
-
-    for name in "xy":
-        app.traversal(name=name, concurrency=1)(cross)
-    await serve(app)
-    x, y = [await client.submit(f"{app.name}.{name}", {"other": other}) for name, other in ("xy", "yx")]
+    x, y = await start_ring(app, serve, client)
     below_x, below_y = [(await until_steps(each, 2))[1].id for each in (x, y)]
     stranger = await (await client_for("caller")).submit(f"{app.name}.x")
 

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import json
+import math
 
 import msgspec
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from atfgraph import Agent, APIError, InvalidPayload, TraversalFailed
+from atfgraph.wire import payload
 from atfgraph.wire.payload import Limits
 
 LIMIT = Limits().payload_bytes
@@ -172,3 +174,17 @@ async def test_tasks_that_together_pass_the_limit_on_a_request_still_reach_their
     await serve(app)
 
     assert [await each.result() for each in handles] == [15_000] * 200
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(
+    st.floats(), st.integers() | st.just(2**70), st.sampled_from([list, tuple, lambda items: dict(enumerate(items))])
+)
+def test_beside_a_null_only_a_finite_float_is_encoded(number, whole, container):
+    value = container([None, whole, number])
+
+    if math.isfinite(number):
+        assert payload.decode(payload.encode(value, "input")) == json.loads(json.dumps(value))
+    else:
+        with pytest.raises(InvalidPayload, match="NaN or infinity"):
+            payload.encode(value, "input")

@@ -28,7 +28,7 @@ def share_used(monkeypatch, *, pages, news_a_second, changes_every):
 @pytest.mark.parametrize("pages", [1, 10])
 @pytest.mark.parametrize("changes_every", [0, 0.3, 1])
 def test_however_many_are_open_they_take_little_from_a_busy_server(monkeypatch, pages, changes_every):
-    assert share_used(monkeypatch, pages=pages, news_a_second=50_000, changes_every=changes_every) < 0.065
+    assert share_used(monkeypatch, pages=pages, news_a_second=50_000, changes_every=changes_every) < 0.08
 
 
 def test_on_a_quiet_server_no_change_has_to_wait(monkeypatch):

@@ -217,3 +217,24 @@ async def test_a_worker_that_cannot_serve_says_why_and_exits(processes, server, 
     assert words in worker.output()
     assert "Traceback" not in worker.output()
     assert "atfg_wrong" not in worker.output()
+
+
+async def test_a_drain_keeps_subagents_for_as_long_as_their_lead_has_work(processes, label, client):
+    module = processes.module(
+        label,
+        f"""
+        from atfgraph.testing import ScriptedModel, tool_call
+
+        async def after_they_have_been_idle(_):
+            await asyncio.sleep(0.3)
+            return tool_call("{label}-aide", user_message="Help")
+
+        aide = Agent("{label}-aide", instructions="Help.", model=ScriptedModel("Helped."))
+        app = Agent("{label}", subagents=[aide], model=ScriptedModel(after_they_have_been_idle, "Done."))
+        """,
+    )
+    assert await asyncio.to_thread(processes.worker(module, "--drain").wait, 20) == 0
+    handle = await client.submit(f"{label}.run", {"user_message": "Go"})
+
+    assert await asyncio.to_thread(processes.worker(module, "--drain").wait, 20) == 0
+    assert (await handle.result(timeout=0))["subagent_executions"][0]["final_text"] == "Helped."
