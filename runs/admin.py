@@ -114,6 +114,7 @@ class StepAdmin(StepHistory):
         recent, older = (each.values("id")[:MOST_LISTED] for each in (found.filter(is_recent), roots))
         return found.filter(IdAmong(recent.union(older, all=True)))
 
+    @admin.display(description="state")
     def status(self, step: Step) -> str:
         return state(step.state)
 

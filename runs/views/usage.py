@@ -21,28 +21,31 @@ _PERIODS = (7, 30, 90)
 _MOST_ROWS = 100
 _TOTALS = """
 SELECT model, node, count(*), coalesce(sum(input_tokens), 0), coalesce(sum(output_tokens), 0),
-    coalesce(sum(cost), 0), count(*) - count(cost)
+    coalesce(sum(cost), 0), count(*) - count(cost), count(*) - count(input_tokens + output_tokens::bigint)
 FROM runs_modelcall WHERE at >= %s AND at < %s GROUP BY model, node
 """
 
 
 class Total:
-    """The cost is that of the calls whose price is known, and `unpriced` counts the others."""
+    """Sums of what is known. `unpriced` counts the calls of unknown cost, and `unmetered` those of unknown tokens."""
 
     def __init__(self) -> None:
-        self.calls = self.input_tokens = self.output_tokens = self.unpriced = 0
+        self.calls = self.input_tokens = self.output_tokens = self.unpriced = self.unmetered = 0
         self.cost = 0.0
 
     @property
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
-    def add(self, calls: int, input_tokens: int, output_tokens: int, cost: float, unpriced: int) -> None:
+    def add(
+        self, calls: int, input_tokens: int, output_tokens: int, cost: float, unpriced: int, unmetered: int
+    ) -> None:
         self.calls += calls
         self.input_tokens += input_tokens
         self.output_tokens += output_tokens
         self.cost += cost
         self.unpriced += unpriced
+        self.unmetered += unmetered
 
 
 def _totals_on(day: date) -> list[tuple[Any, ...]]:
@@ -60,21 +63,21 @@ def _summary(days: int) -> Context:
             for each in (that_day, by_model[model], by_node[node], total):
                 each.add(*amounts)
 
-    def daily(title: str, name: str, words: Any, tone: str, note: str = "") -> Any:
+    def daily(title: str, name: str, words: Any, tone: str, unknown: int = 0, why: str = "") -> Any:
         dates, values = list(by_day), [getattr(each, name) for each in by_day.values()]
-        return chart(
-            title, words(getattr(total, name)), note, tone, values, lambda at: f"{dates[at]}: {words(values[at])}"
-        )
+        figure, note = words(getattr(total, name)), f"and {unknown:,} {why}" if unknown else ""
+        if unknown == total.calls:
+            figure, note = "unknown", ""
+        return chart(title, figure, note, tone, values, lambda at: f"{dates[at]}: {words(values[at])}")
 
     def largest(totals: dict[str, Total]) -> list[tuple[str, Total]]:
         return sorted(totals.items(), key=lambda item: (item[1].cost, item[1].tokens), reverse=True)[:_MOST_ROWS]
 
-    unpriced = f"and {total.unpriced:,} unpriced" if total.unpriced else ""
     return {
         "total": total,
         "charts": [
-            daily("Cost", "cost", dollars, "accent", unpriced),
-            daily("Tokens", "tokens", "{:,}".format, "quiet"),
+            daily("Cost", "cost", dollars, "accent", total.unpriced, "unpriced"),
+            daily("Tokens", "tokens", "{:,}".format, "quiet", total.unmetered, "unmetered"),
             daily("Model calls", "calls", "{:,}".format, "quiet"),
         ],
         "tables": [
