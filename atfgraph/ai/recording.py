@@ -200,10 +200,15 @@ class RecordedCall:
 
 def _note(execution: Execution, name: str, place: int, model: str | None) -> None:
     """Only the server can count a call whose attempt it ends, as at a cancel or when this process has died."""
-    task = execution.task
-    stored = None if model is None else _stored_name(model)
-    note = NoteModelCall(task.step_id, task.lease_token, f"{name}:{place}", stored)
-    execution.host.channel.notify(ops.NOTE_MODEL_CALL, note)
+    if execution.is_over:
+        return
+    channel, task = execution.host.channel, execution.task
+    note = NoteModelCall(task.step_id, task.lease_token, f"{name}:{place}")
+    if model is None:  # Sent until it arrives, or a call that no one bills might be counted.
+        channel.request(ops.NOTE_MODEL_CALL, note).add_done_callback(asyncio.Future.exception)
+    else:
+        note.model = _stored_name(model)
+        channel.notify(ops.NOTE_MODEL_CALL, note)
 
 
 def _stored_name(model: str) -> str:

@@ -1,6 +1,9 @@
 """A real server of a test's own."""
 
+import contextlib
+import itertools
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -14,11 +17,16 @@ from atfgraph.errors import AtfgraphError
 from atfgraph.home import Home
 
 _START_SECONDS = 300  # The first start on a machine downloads PostgreSQL.
+# Below those that the system hands out, so that no socket gets one while its server is starting or restarting.
+_PORTS = range(12_000, 32_000)
+_ports = itertools.islice(itertools.cycle(_PORTS), secrets.randbelow(len(_PORTS)), None)
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+    for port in itertools.islice(_ports, len(_PORTS)):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AtfgraphError(f"No port from {_PORTS[0]} to {_PORTS[-1]} can be listened on.")
 
 
 class LocalServer:

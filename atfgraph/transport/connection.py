@@ -185,7 +185,7 @@ class Connection:
         self._send_again(request_ids)
 
     async def next_frame(self) -> tuple[bytes, list[int]]:
-        """Wait for requests, and return as many as fit one frame, with their ids."""
+        """Wait for requests, and return as many as fit one frame, with the ids of those that will be answered."""
         while True:
             await self._wanted.wait()
             if self._listener:
@@ -203,9 +203,10 @@ class Connection:
                 taken += 1
                 if part:
                     parts.append(part)
-                    request_ids.append(request_id)
                     if self._pending[request_id].future is None:
                         del self._pending[request_id]
+                    else:
+                        request_ids.append(request_id)
             del self._outbox[:taken]
             if not self._outbox:
                 self._wanted.clear()

@@ -134,6 +134,8 @@ class Exchange:
             self._refuse(request_id, error)
         elif request_id != frames.PUSH:
             self._send(request_id, 200, future.result())
+        if self.peer.push is None and not self._unanswered:  # An HTTP reply ends now, even with nothing left to say.
+            self._has_news.set()
 
     def _refuse(self, request_id: int, error: BaseException) -> None:
         refusal = refusal_for(error)

@@ -37,6 +37,10 @@ class Total:
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
+    @property
+    def in_and_out(self) -> list[int | None]:
+        return [each or (None if self.unmetered else 0) for each in (self.input_tokens, self.output_tokens)]
+
     def add(
         self, calls: int, input_tokens: int, output_tokens: int, cost: float, unpriced: int, unmetered: int
     ) -> None:

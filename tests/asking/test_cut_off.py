@@ -307,3 +307,21 @@ async def test_the_call_of_a_killed_worker_counts_beside_the_one_that_replaces_i
         ("started", 2),
         ("progress", 2),
     ]
+
+
+async def test_word_of_a_call_reaches_the_server_by_itself_and_breaks_no_connection(
+    app, server, client, serve, stalled, transport, caplog
+):
+    @app.skill
+    async def ask():
+        await app.ai("Quick")
+        await app.ai("Slow")
+
+    await serve(app)
+    handle = await client.submit(f"{app.name}.ask")
+    await until(lambda: len(stalled.requests) == 2, "the second call")
+    await until(lambda: server.value("SELECT count(*) FROM runs_opencall WHERE step_id = %s", handle.id), "word of it")
+    await handle.cancel()
+
+    assert (await logged_usage(handle))[1:] == [UNKNOWN]
+    assert "cannot be reached" not in caplog.text

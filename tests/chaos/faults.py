@@ -81,17 +81,23 @@ class Faults:
             await asyncio.sleep(seconds)
 
     async def _strand(self, worker, _):
-        """Freeze it until its steps have been taken away, however long that is."""
+        """Freeze it while it holds steps, and until they have been taken away."""
         held = f"SELECT FROM runs_lease JOIN nodes_worker ON id = worker_id WHERE {_HAS_PID}"
+        await self._until(f"SELECT EXISTS ({held})", str(worker.process.pid))
         with worker.frozen():
             await self._until(f"SELECT NOT EXISTS ({held})", str(worker.process.pid))
 
     async def _kill_sweep(self, service, _):
         """Celery has no port to say when it is back, so this lasts until it has swept."""
         await service.restart(SIGKILL)
-        await self._until("SELECT max(swept_at) > to_timestamp(%s) FROM runs_pulse", time.time())
+        swept = "SELECT max(swept_at) > to_timestamp(%s) FROM runs_pulse"
+        # It exits if it starts while another fault keeps the database away.
+        while not (await self._until(swept, time.time()) or service.is_running):
+            await service.start()
 
     async def _until(self, query, *parameters):
+        """Returns whether it came true in time."""
+
         async def holds():
             await asyncio.sleep(0.2)
             with contextlib.suppress(psycopg.OperationalError):
@@ -99,7 +105,7 @@ class Faults:
 
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(10 * self._lease):  # Other faults can keep the sweep away for longer.
-                await until(holds, query, math.inf)
+                return await until(holds, query, math.inf)
 
     async def _stall(self, relay, seconds):
         relay.flowing.clear()

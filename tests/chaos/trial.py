@@ -1,7 +1,6 @@
 """Run load and faults against the production shape, let it settle, and have it checked."""
 
 import asyncio
-import contextlib
 import itertools
 import math
 import random
@@ -49,9 +48,10 @@ class Trial:
             began = time.monotonic()
             load = asyncio.create_task(self._load.run(self.callers))
             try:
-                await self._strike(began)
+                await self._strike(began, load)
                 self._load.is_open = False
                 await self._settle(load)
+                await self._settle(asyncio.create_task(self._load.run_one_more()))
             finally:
                 load.cancel()
                 (self.folder / "faults.log").write_text("".join(map(_logged, self._faults.history)))
@@ -97,7 +97,7 @@ class Trial:
         self._load = Load(self.seed, clients)
         self._faults = Faults(cluster, self._workers, relays, database_relay, random.Random(f"{self.seed}/faults"))
 
-    async def _strike(self, began):
+    async def _strike(self, began, load):
         faults, chance, said_at = self._faults, random.Random(f"{self.seed}/pauses"), began
         moved_at, steps, kinds = began, 0, self.kinds or list(faults.kinds)
         async with asyncio.TaskGroup() as striking:
@@ -107,7 +107,7 @@ class Trial:
                 if self._load.steps > steps:
                     moved_at, steps = now, self._load.steps
                 is_enough = steps >= self.steps and count >= self.faults and now - began >= self.seconds
-                if kind is None and (is_enough or now - moved_at > _HOPELESS_SECONDS):
+                if kind is None and (is_enough or load.done() or now - moved_at > _HOPELESS_SECONDS):
                     break
                 striking.create_task(faults.strike(kind or faults.pick(kinds)))
                 if now - said_at > 10:
@@ -115,21 +115,20 @@ class Trial:
                     said_at = now
 
     async def _settle(self, load):
-        """Wait for as long as anything moves. Then see that a fresh run completes."""
+        """Wait for as long as anything moves. The checker calls what is then left stuck."""
         postgres, moved_at, last = self._cluster.postgres, time.monotonic(), None
         busy = "SELECT (SELECT count(*) FROM runs_lease) + (SELECT count(*) FROM runs_queueentry), "
         busy += "(SELECT count(*) FROM runs_closing)"
         while time.monotonic() - moved_at < self.patience:
-            now = await asyncio.to_thread(postgres.sql, busy), self._load.steps
-            if load.done() and now[0] == [(0, 0)]:
+            if is_over := load.done():
                 load.result()
+            now = await asyncio.to_thread(postgres.sql, busy), self._load.steps
+            if is_over and now[0] == [(0, 0)]:
                 break
             if now != last:
                 moved_at, last = time.monotonic(), now
             await asyncio.sleep(0.2)
-        with contextlib.suppress(TimeoutError):  # The checker then finds it stuck.
-            async with asyncio.timeout(self.patience):
-                await self._load.run_one_more()
+        load.cancel()
 
     async def _check_permits(self):
         """Only a worker knows its permits, so they are counted by filling them all."""

@@ -6,7 +6,9 @@ WITH servers AS (
     DELETE FROM runs_ratebucket WHERE paid_off_at < atf_now() - interval '1 minute'
 ), calls AS (
     -- Those that a worker announced and never counted, though it ended its attempt itself.
+    -- If this very commit has ended the attempt, `count_cut_off` is still to come.
     DELETE FROM runs_opencall AS call WHERE (SELECT true FROM runs_lease WHERE step_id = call.step_id) IS NULL
+        AND (SELECT xmin = pg_current_xact_id()::xid FROM runs_step WHERE id = call.step_id) IS NOT TRUE
 )
 DELETE FROM nodes_worker AS worker
 WHERE expires_at < atf_now() - interval '1 day'
