@@ -41,7 +41,7 @@ class RunFilters(TypedDict, total=False):
     node: str | None
     session_id: str | None
     owner: str | None
-    label: list[str]
+    label: list[str] | str
     guardrail: str | None
     since: datetime | None
     until: datetime | None
@@ -119,7 +119,9 @@ class Client:
 
     async def runs(self, *, limit: int | None = 50, **filters: Unpack[RunFilters]) -> list[Run]:
         """Return up to `limit` matching runs, newest first."""
-        request = ListRuns(limit=min(limit or 1000, 1000), **filters)
+        label = filters.pop("label", [])
+        chosen: dict[str, Any] = {**filters, "label": [label] if isinstance(label, str) else label}
+        request = ListRuns(limit=min(limit or 1000, 1000), **chosen)
         return await all_items(self.channel(), ops.LIST_RUNS, request, limit or math.inf)
 
     async def discover(self, pattern: str = "*", tags: Sequence[str] = ()) -> list[Capability]:
@@ -127,9 +129,9 @@ class Client:
         request = ListCapabilities(pattern=pattern, tags=list(tags or ()))
         return await all_items(self.channel(), ops.LIST_CAPABILITIES, request)
 
-    async def approvals(self, run_id: str | None = None) -> list[Approval]:
+    async def approvals(self, root_id: str | None = None) -> list[Approval]:
         """Return the pending approvals that this key may see, oldest first."""
-        return await all_items(self.channel(), ops.LIST_APPROVALS, ListApprovals(run_id, limit=200))
+        return await all_items(self.channel(), ops.LIST_APPROVALS, ListApprovals(root_id, limit=200))
 
     async def decide(self, approval_id: str, approved: bool, comment: str | None = None) -> Approval:
         """Approve or refuse. The first decision stands: another raises `ConflictError`."""

@@ -1,4 +1,4 @@
-"""Every exception that the SDK raises.
+"""The SDK's own exceptions.
 
 AtfgraphError
 ├── APIError                 the server refused a request

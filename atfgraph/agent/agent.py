@@ -6,7 +6,7 @@ from typing import Any
 from atfgraph.agent.node import Lifespan
 from atfgraph.agent.thinking import Thinking
 from atfgraph.context import current_context
-from atfgraph.delegation.brief import AGENT_TAG, Brief
+from atfgraph.delegation.brief import AGENT_TAG, Brief, public_description
 from atfgraph.delegation.loop import run
 from atfgraph.handler import Handler, HandlerOptions
 from atfgraph.joins.policy import JoinPolicy, PolicySpec
@@ -56,7 +56,7 @@ class Agent(Thinking):
             self.brief.check(self)
             # How long a team takes is up to its model, and each model call has a timeout of its own.
             options: HandlerOptions = {"timeout_seconds": None, "queue_timeout_seconds": 300}
-            options["description"] = (instructions or f"Ask the agent {self.name}.").strip()
+            options["description"] = public_description(self.name)
             options |= run_options or {}
             options["tags"] = [*options.get("tags", ()), AGENT_TAG]
             self.add_handler(Handler(run, "traversal", {}, **options))

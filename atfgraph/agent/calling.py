@@ -88,8 +88,7 @@ class Calling(Node):
         found = await self._capabilities(ListCapabilities(pattern=target, exact=True))
         if found is None:
             raise AccessDenied(f"No policy lets this caller call {target}.")
-        wanted = version or (self.version if target.partition(".")[0] == self.node_id else None)
-        return max(found, key=lambda each: (each.version == wanted, each.live_workers > 0))
+        return Capability.chosen(found, version, self.version if target.partition(".")[0] == self.node_id else None)
 
     @on_handlers_loop
     async def _capabilities(self, request: ListCapabilities) -> list[Capability] | None:

@@ -72,7 +72,8 @@ class Thinking(Lasting):
         name = chosen if isinstance(chosen, str) else None
         provider = next((each for each in (model, self.model) if each is not None and not isinstance(each, str)), None)
         options = {key: value for key, value in options.items() if value is not None}
-        return Question(provider or model_from_environment(name), name, said, schema, None, options)
+        provider = provider or model_from_environment(name)
+        return Question(provider, name, said, schema, None, options, is_own_provider=provider is model)
 
     async def _converse(self, question: Question, tools: Tools, max_turns: int) -> Conversation:
         functions = [await look_up(self, tool) for tool in one_version_each(tools)] if tools else []

@@ -24,12 +24,12 @@ class Question:
     schema: "type[BaseModel] | None"
     tools: list[dict[str, Any]] | None
     options: dict[str, Any]
+    is_own_provider: bool = False  # The call gave it. The agent's may change in a deploy, and records still hold.
 
     def identity(self) -> bytes:
         """Return what a replay knows the request by."""
-        return payload.likeness(
-            (self.model, self.messages, getattr(self.schema, "__name__", ""), self.tools, self.options)
-        )
+        model = self.provider.model_name() if self.is_own_provider else self.model
+        return payload.likeness((model, self.messages, getattr(self.schema, "__name__", ""), self.tools, self.options))
 
     async def complete(self, meter: Meter) -> Reply:
         options = self._options()

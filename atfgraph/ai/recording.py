@@ -10,7 +10,7 @@ import msgspec
 
 from atfgraph.ai.question import Question
 from atfgraph.ai.tokens import TokenLog, log_whole
-from atfgraph.errors import HandlerError, ModelError, ModelNotConfigured
+from atfgraph.errors import HandlerError, ModelError, ModelNotConfigured, RateLimitExceeded
 from atfgraph.guardrails.holding import held
 from atfgraph.model import Delta, Reply, TokenUsage
 from atfgraph.model.meter import Meter
@@ -25,6 +25,7 @@ from atfgraph.wire.workers import NoteModelCall, RecordKind, RecordUsage, Reserv
 from atfgraph.wording import first_line
 
 _ERROR_FIELDS = ("message", "code", "status", "provider_code", "retryable", "retry_after")
+_THROTTLE_FIELDS = ("message", "key", "retry_after")
 _UNANSWERED = ":unanswered"
 
 
@@ -35,18 +36,19 @@ class _Recorded(msgspec.Struct, omit_defaults=True):
     attempt: int
     reply: Reply | None = None
     error: dict[str, Any] | None = None
-    pieces: list[str] = []  # What the handler read of a stream that broke, or that it stopped reading.
+    is_throttled: bool = False  # The error is that of a router's limiter.
+    pieces: list[str] = []  # What the handler read of a stream. If there is a reply, the last came with it.
 
     @property
     def text(self) -> str:
-        return self.reply.text if self.reply else "".join(self.pieces)
+        return self.reply.text if self.reply and not self.pieces else "".join(self.pieces)
 
 
 class RecordedCall:
     """One question, put by either `complete` or `stream`. `with self:` encloses the wait on the provider."""
 
     _log: TokenLog | None = None
-    _failure: ModelError | None = None
+    _failure: ModelError | RateLimitExceeded | None = None
 
     def __init__(self, execution: Execution, question: Question) -> None:
         self._execution, self._question = execution, question
@@ -79,7 +81,7 @@ class RecordedCall:
 
     async def stream(self) -> AsyncGenerator[Delta, None]:
         """The last delta carries the reply."""
-        execution, last = self._execution, None
+        execution = self._execution
         execution.journal.ask()
         try:
             await self._begin()
@@ -88,35 +90,37 @@ class RecordedCall:
                 # A reader keeps only the latest attempt's tokens, so this attempt needs its own.
                 if self._is_held or recorded.attempt != execution.task.attempt:
                     log_whole(execution, self._key, recorded.text)
-                for piece in recorded.pieces:
+                for piece in recorded.pieces[: -1 if recorded.reply else None]:
                     yield Delta(piece)
             else:
                 self._log = log = None if self._is_held else TokenLog(execution)
                 with self:
                     await self._reserve()
                     async with contextlib.aclosing(self._question.stream(self._meter)) as deltas:
-                        async for last in deltas:
+                        async for delta in deltas:
                             if log:
-                                log.add(last)
-                            if last.reply is None:
-                                recorded.pieces.append(str(last))
-                                yield last
-                    recorded.reply, recorded.pieces = self._meter.reply, []
+                                log.add(delta)
+                            recorded.pieces.append(str(delta))
+                            if delta.reply is None:
+                                yield delta
+                    recorded.reply = self._meter.reply
                 await self._keep()
                 if self._is_held:
                     log_whole(execution, self._key, recorded.text)
             reply = await self._outcome()
         finally:
             execution.journal.withdraw()
-        yield Delta(reply.text, reply) if last is None else last
+        yield Delta(recorded.pieces[-1] if recorded.pieces else reply.text, reply)
 
     async def _begin(self) -> None:
-        records, expectations = self._execution.journal.records, self._execution.expectations
-        is_expected = self._is_replayed or self._key + _UNANSWERED not in records
+        journal, expectations = self._execution.journal, self._execution.expectations
+        is_expected = self._key not in journal.given_up and (
+            self._is_replayed or self._key + _UNANSWERED not in journal.records
+        )
         if expectations and is_expected and not self._key.startswith(SKIPPABLE):
             await expectations.meet(MODEL, self._key, self._recorded.prompt)
         if self._is_replayed:
-            self._recorded = msgspec.json.decode(records[self._key], type=_Recorded)
+            self._recorded = msgspec.json.decode(journal.records[self._key], type=_Recorded)
 
     async def _reserve(self) -> None:
         if (task := self._execution.task).has_budget:
@@ -133,17 +137,24 @@ class RecordedCall:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
         """A provider's failure is held back, since it is an outcome too and must wait for its turn."""
         execution = self._execution
-        if isinstance(error, ModelError) and not isinstance(error, ModelNotConfigured):
-            self._failure, self._recorded.error = error, {name: getattr(error, name) for name in _ERROR_FIELDS}
+        if isinstance(error, ModelError | RateLimitExceeded) and not isinstance(error, ModelNotConfigured):
+            self._failure, self._recorded.is_throttled = error, isinstance(error, RateLimitExceeded)
+            fields = _THROTTLE_FIELDS if self._recorded.is_throttled else _ERROR_FIELDS
+            self._recorded.error = {name: getattr(error, name) for name in fields}
             return True
         if error is not None:
             execution.before_leaving.remove(self._leave_open)
             if not execution.is_over:
                 if isinstance(error, GeneratorExit):  # The pieces that were read are its answer.
-                    self._save().add_done_callback(asyncio.Future.exception)
+                    self._save_unawaited()
                 else:
                     self._leave_open(has_completed=False)
+                    if isinstance(error, asyncio.CancelledError):
+                        execution.give_up(self._key, then=self._save_unawaited)
         return False
+
+    def _save_unawaited(self) -> None:
+        self._save().add_done_callback(asyncio.Future.exception)
 
     def _leave_open(self, has_completed: bool) -> None:
         if not has_completed:  # The mark lets a woken handler make the call again.
@@ -186,6 +197,8 @@ class RecordedCall:
     async def _outcome(self) -> Reply:
         recorded = self._recorded
         if not (recorded.reply or recorded.error):
+            if self._key in self._execution.journal.given_up:
+                await self._execution.give_up_again(self._key)
             raise HandlerError(
                 "This handler read further into a model's stream than it did before it was replayed. "
                 "Stop on what the text says, not on the time, or read the stream inside app.once.",
@@ -194,7 +207,7 @@ class RecordedCall:
         if turn := self._execution.journal.turn(self._key):
             await turn
         if recorded.reply is None:
-            raise self._failure or ModelError(**recorded.error or {})
+            raise self._failure or (RateLimitExceeded if recorded.is_throttled else ModelError)(**recorded.error or {})
         return recorded.reply
 
 

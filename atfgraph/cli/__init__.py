@@ -7,6 +7,7 @@ import typer
 from atfgraph.cli import (
     access,
     approvals,
+    audit,
     backup,
     calling,
     demo,
@@ -15,6 +16,7 @@ from atfgraph.cli import (
     mcp,
     operating,
     policies,
+    prune,
     redoing,
     serving,
 )
@@ -31,8 +33,8 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         operating.resume,
         operating.move,
         operating.wake,
-        operating.prune,
-        policies.audit,
+        prune.prune,
+        audit.audit,
         backup.backup,
         backup.restore,
     ],

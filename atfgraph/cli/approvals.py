@@ -30,7 +30,7 @@ def pending(as_json: AsJson = False) -> None:
             each.target,
             first_line(each.prompt),
             first_line(bytes(each.data_json).decode(), 80),
-            local_time(each.deadline),
+            local_time(each.deadline_at),
         )
         for each in found
     )

@@ -20,9 +20,7 @@ def traverse(
     given: Annotated[str, typer.Option("--in", "--input", metavar="JSON|@FILE|-", help="The input.")] = "{}",
     session: Annotated[str | None, typer.Option(help="Run after this session's earlier turns.")] = None,
     version: Annotated[str | None, typer.Option(help="The node's version.")] = None,
-    key: Annotated[
-        str | None, typer.Option("--idempotency-key", "--key", help="The same key gives the same run.")
-    ] = None,
+    key: Annotated[str | None, typer.Option("--idempotency-key", help="The same key gives the same run.")] = None,
     label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A label to find the run by.")] = None,
     delay: Annotated[float | None, typer.Option(parser=seconds_in, metavar="DURATION", help="Start later.")] = None,
     priority: Annotated[int, typer.Option(help="Higher runs first.")] = 0,

@@ -1,20 +1,19 @@
 """Read the values of options: durations, and JSON that was typed, piped or saved in a file."""
 
 import json
-import re
 import sys
 from pathlib import Path
 from typing import Any
 
 import typer
 
+from atfgraph.durations import read_duration
+
 
 def seconds_in(text: str) -> float:
-    """Read a duration such as 90s, 15m, 12h or 30d."""
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw]?)", text.strip().lower())
-    if found is None or not (found[2] or float(found[1]) == 0):
+    if (seconds := read_duration(text)) is None:
         raise typer.BadParameter("it must be a number with a unit, such as 90s, 15m, 12h, 30d or 2w.")
-    return float(found[1]) * {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}.get(found[2], 1)
+    return seconds
 
 
 def read_object(given: str, option: str) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from atfgraph.cli.tree import print_path
 from atfgraph.client import Client
 from atfgraph.transport.channel import all_items
 from atfgraph.wire import operations as ops
-from atfgraph.wire.nodes import ListCapabilities
+from atfgraph.wire.nodes import Capability, ListCapabilities
 from atfgraph.wire.steps import Event, StepSummary
 from atfgraph.wire.waits import ListApprovals
 from atfgraph.wording import duration, first_line, usage_in_words
@@ -141,15 +141,12 @@ def nodes(pattern: Annotated[str, typer.Argument(help="A glob over targets.")] =
 
 def describe(target: str, version: Annotated[str | None, typer.Option()] = None, as_json: AsJson = False) -> None:
     """Show a capability with its schemas."""
-    found = with_client(
-        lambda client: client.request(ops.LIST_CAPABILITIES, ListCapabilities(pattern=target, exact=True))
-    ).items
-    chosen = [each for each in found if version in (None, each.version)]
-    if not chosen:
-        raise typer.BadParameter(
-            f"{target} has only {', '.join(each.version for each in found)}.", param_hint="--version"
-        )
-    capability = max(chosen, key=lambda each: each.live_workers > 0)
+
+    async def find(client: Client) -> Capability:
+        found = await client.request(ops.LIST_CAPABILITIES, ListCapabilities(pattern=target, exact=True))
+        return Capability.chosen(found.items, version)
+
+    capability = with_client(find)
     if as_json:
         return print_json(capability)
     print(

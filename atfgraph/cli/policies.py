@@ -1,4 +1,4 @@
-"""`atfg policy` and `atfg audit`."""
+"""`atfg policy`."""
 
 import json
 from typing import Annotated, Any, Literal
@@ -6,13 +6,12 @@ from typing import Annotated, Any, Literal
 import typer
 
 from atfgraph.cli.inputs import read_object, seconds_in
-from atfgraph.cli.output import harmless, local_time, print_json, print_table, say
+from atfgraph.cli.output import harmless, print_json, print_table, say
 from atfgraph.cli.session import AsJson, perform, with_client
-from atfgraph.transport.channel import all_items
 from atfgraph.wire import operations as ops
 from atfgraph.wire import payload
 from atfgraph.wire.fields import Nothing
-from atfgraph.wire.policies import AccessPolicy, CheckPolicy, ListAudit, PolicyRequest, RatePolicy
+from atfgraph.wire.policies import AccessPolicy, CheckPolicy, PolicyRequest, RatePolicy
 
 app = typer.Typer(help="Say who may call what, and how often.", no_args_is_help=True)
 
@@ -24,8 +23,8 @@ Target = Annotated[str, typer.Option(metavar="GLOB", help="node.capability, or m
 def add(
     name: str,
     effect: Annotated[Literal["allow", "deny"], typer.Option()],
-    caller: Caller = "*",
-    target: Target = "*",
+    caller: Caller,
+    target: Target,
     input_schema: Annotated[
         str | None, typer.Option(metavar="JSON|@FILE", help="Cover only inputs that fit it.")
     ] = None,
@@ -100,12 +99,3 @@ def check(
         harmless(f"{'allow' if verdict.allowed else 'deny'}: {verdict.reason}{limits}")
     )
     raise typer.Exit(0 if verdict.allowed else 1)
-
-
-def audit(limit: Annotated[int, typer.Option(min=1)] = 50, as_json: AsJson = False) -> None:
-    """Show refused calls and changes to keys and policies, newest first."""
-    found = with_client(
-        lambda client: all_items(client.channel(), ops.LIST_AUDIT, ListAudit(limit=min(limit, 1000)), limit)
-    )
-    rows = ((local_time(each.at), each.actor, each.action, each.subject, each.detail) for each in found)
-    print_json(found) if as_json else print_table(("WHEN", "WHO", "WHAT", "OF", ""), rows, "The audit log is empty.")

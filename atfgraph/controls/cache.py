@@ -7,6 +7,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Generator, Hashable
 from dataclasses import dataclass
+from hashlib import blake2b
 from typing import Any, Self, TypeVar
 
 from atfgraph.context import skippable
@@ -117,7 +118,7 @@ class ResultCache:
         self.stats.misses += 1
         calculation = self._calculations[key] = Calculation()
         try:
-            with skippable("cache"):
+            with skippable(_stretch_for(key)):
                 result = factory()
                 copy_value: Callable[[], T] = snapshot(await result if inspect.isawaitable(result) else result)
         except BaseException as error:
@@ -158,6 +159,11 @@ class ResultCache:
     def _expire(self, key: Hashable) -> None:
         del self._entries[key]
         self.stats.expirations += 1
+
+
+def _stretch_for(key: Hashable) -> str:
+    """A replay may find some keys cached and others not, so each key's factory must have its own records."""
+    return "cache" + blake2b(repr(key).encode(errors="backslashreplace"), digest_size=12).hexdigest()
 
 
 def _lifetime(ttl: float | None, default: float) -> float:

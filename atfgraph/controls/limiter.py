@@ -1,12 +1,15 @@
 """Limit calls by key within one event loop."""
 
+import asyncio
 import inspect
 import math
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar
 
+from atfgraph.context import running
 from atfgraph.controls.arguments import require_amount, require_count
 from atfgraph.controls.gate import Gate, RateLimitStats
 from atfgraph.controls.policy import RateLimitPolicy
@@ -63,6 +66,8 @@ class RateLimiter:
 
         Raises `RateLimitExceeded` if the key's queue is full, or if `timeout` seconds pass first.
         """
+        if loop := _handlers_loop():
+            return await self._acquire_on(loop, key, timeout)
         if timeout == math.inf:
             timeout = None
         elif timeout is not None:
@@ -75,9 +80,25 @@ class RateLimiter:
             except BaseException:
                 self._retire_if_idle(key)
                 raise
+        return None
+
+    async def _acquire_on(self, loop: asyncio.AbstractEventLoop, key: str, timeout: float | None) -> None:
+        def give_back(done: Future[None]) -> None:
+            if not done.cancelled() and done.exception() is None:
+                self.release(key)
+
+        acquiring = asyncio.run_coroutine_threadsafe(self.acquire(key, timeout), loop)
+        try:
+            await asyncio.shield(asyncio.wrap_future(acquiring))
+        except asyncio.CancelledError:  # The other thread may be handing over the permit just now.
+            acquiring.add_done_callback(give_back)
+            raise
 
     def release(self, key: str) -> None:
         """Give back a permit that `acquire` took."""
+        if loop := _handlers_loop():
+            loop.call_soon_threadsafe(self.release, key)
+            return
         known = self._keys.get(key)
         if known is None or not known[0].is_held:
             raise RuntimeError(f'No permit is held for "{key}". Call release() once for each acquire() that returned.')
@@ -107,6 +128,12 @@ class RateLimiter:
             idle[key] = None
             if len(idle) > self._max_idle_keys:
                 del self._keys[idle.popitem(last=False)[0]]
+
+
+def _handlers_loop() -> asyncio.AbstractEventLoop | None:
+    """Return the worker's loop to a sync handler, which is on a thread of its own, and None to everyone else."""
+    execution = running.get()
+    return execution.loop if execution and execution.loop is not asyncio._get_running_loop() else None
 
 
 class _KeyGroup:

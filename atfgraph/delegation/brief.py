@@ -22,6 +22,11 @@ def cycle_through(names: list[str]) -> str:
     return f"The subagents form a cycle: {' → '.join(names)}."
 
 
+def public_description(name: str) -> str:
+    """Not its instructions, since anyone who may call an agent can read this."""
+    return f"Ask the agent {name}."
+
+
 def target_of(subagent: "Agent | str") -> str:
     label = subagent if isinstance(subagent, str) else subagent.name
     return label if "." in label else f"{label}.run"

@@ -7,7 +7,7 @@ import msgspec
 from atfgraph.ai.conversation import Conversation
 from atfgraph.ai.tools import Function, Tool, Toolbox, as_text, look_up
 from atfgraph.context import current_context
-from atfgraph.delegation.brief import AGENT_TAG, cycle_through, name_of, target_of
+from atfgraph.delegation.brief import AGENT_TAG, cycle_through, name_of, public_description, target_of
 from atfgraph.guardrails.holding import held
 from atfgraph.joins.join import Call, join
 from atfgraph.model import Message
@@ -116,6 +116,8 @@ async def _toolbox(agent: "Agent", chain: list[str]) -> Toolbox:
         version = None if isinstance(subagent, str) else subagent.version
         function = await look_up(agent, Tool(target_of(subagent), name=name_of(subagent)), version)
         function.is_subagent = True
+        if not isinstance(subagent, str) and function.description == public_description(subagent.name):
+            function.description = (subagent.instructions or function.description).strip()
         # No one process sees a cycle that crosses workers, so it can be found only on the way round.
         if function.name in chain:
             function.refusal = cycle_through([*chain, function.name])

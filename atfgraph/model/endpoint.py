@@ -1,5 +1,6 @@
 """Reach a provider's chat-completions URL."""
 
+import re
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -14,6 +15,11 @@ if TYPE_CHECKING:
     from aiohttp import ClientResponse
 
 _PATH = "/chat/completions"
+
+
+def _however_escaped(character: str) -> str:
+    """A provider that echoes a key may do so in JSON, in JSON within JSON, or in a URL."""
+    return rf"(?:\\{{0,3}}{re.escape(character)}|(?i:\\{{1,2}}u{ord(character):04x}|%{ord(character):02x}))"
 
 
 class Endpoint:
@@ -38,9 +44,10 @@ class Endpoint:
         self._headers |= headers
 
         in_query = (pair.partition("=")[2] for pair in parts.query.split("&"))
+        tokens = (value.rpartition(" ")[2] for value in headers.values())  # As in "Bearer KEY".
         self._secrets = [secret for secret in (api_key, parts.password) if secret]
         # These are mostly not secret, and blanking a short one such as "1" would garble every message.
-        self._secrets += [value for value in (*headers.values(), *in_query) if len(value) >= 12]
+        self._secrets += [value for value in (*headers.values(), *tokens, *in_query) if len(value) >= 12]
         self._timeout = timeout
         self._max_connections = max_connections
 
@@ -61,7 +68,7 @@ class Endpoint:
 
     def redact(self, text: str) -> str:
         for secret in self._secrets:
-            text = text.replace(secret, "[hidden]")
+            text = re.sub("".join(map(_however_escaped, secret)), "[hidden]", text)
         return text
 
     @cached_property

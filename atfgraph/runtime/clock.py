@@ -1,20 +1,19 @@
-"""Time an attempt, and park its handler when it has nothing to do for long."""
+"""Time an attempt."""
 
 import asyncio
-import itertools
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
-from atfgraph.errors import ConflictError
-from atfgraph.runtime.idleness import is_idle, live_tasks
-from atfgraph.runtime.permits import Standing
+from atfgraph.runtime.idleness import live_tasks
+from atfgraph.runtime.parking import naming_waits, park_if_idle
 from atfgraph.wire import operations as ops
-from atfgraph.wire.waits import MOST_PARKED_ON, CheckWait, Parked, WaitState
+from atfgraph.wire.waits import WaitState
 
 if TYPE_CHECKING:
     from atfgraph.runtime.execution import Execution
 
-PARK_SECONDS = 1.0
+_OUTAGE_SECONDS = 1.0  # An answer that takes longer shows that the server or its database was away.
 _SAMPLE = 8  # The oldest waits stand for all: children start in order, so if any is moving, one of these is.
 
 
@@ -23,9 +22,10 @@ def first_look(timeout: float | None) -> float:
 
 
 class Clock:
-    """It stops during the handler's own durable waits, and while every child that it awaits is at a standstill.
+    """It stops during the handler's own durable waits, while every child that it awaits is at a standstill, and
+    while it waits for a server that is away.
 
-    Only the server knows the latter, so the clock looks now and then, and takes the answer for the time since its last.
+    Only the server knows of a standstill, so the clock looks now and then, and takes the answer for the time since.
     """
 
     def __init__(self, execution: "Execution") -> None:
@@ -46,16 +46,13 @@ class Clock:
     def look(self) -> None:
         execution = self._execution
         live_tasks(execution)
-        if not execution.awaited:
+        asked = execution.last_write
+        if execution.awaited:
+            asked = execution.host.channel.request(ops.CHECK_WAIT, naming_waits(execution, _SAMPLE))
+        if asked is None or asked.done():
             self._looked(is_stopped=False)
-            return
-        asked = execution.host.channel.request(ops.CHECK_WAIT, self._naming(_SAMPLE))
-        asked.add_done_callback(self._heard)
-
-    def _naming(self, most: int) -> CheckWait:
-        execution, task = self._execution, self._execution.task
-        keys = list(itertools.islice(execution.awaited.values(), most))
-        return CheckWait(task.step_id, task.lease_token, keys, crowded=execution.standing is Standing.LENDING)
+        else:
+            asked.add_done_callback(functools.partial(self._heard, execution.loop.time()))
 
     def _count(self, *, is_stopped: bool) -> None:
         now = self._execution.loop.time()
@@ -63,15 +60,15 @@ class Clock:
             self._left -= now - self._counted_to
         self._counted_to = now
 
-    def _heard(self, asked: asyncio.Future[WaitState]) -> None:
+    def _heard(self, asked_at: float, asked: asyncio.Future[Any]) -> None:
         execution = self._execution
-        state = WaitState(False, False) if asked.cancelled() or asked.exception() else asked.result()
+        answer = None if asked.cancelled() or asked.exception() else asked.result()
+        state = answer if isinstance(answer, WaitState) else WaitState(False, False)
         if execution.is_over:
             return
-        self._looked(is_stopped=state.stopped)
-        is_quiet = execution.loop.time() - execution.stirred_at >= PARK_SECONDS - 0.01
-        if state.parkable and is_quiet:
-            self.park()
+        self._looked(is_stopped=state.stopped or execution.loop.time() - asked_at > _OUTAGE_SECONDS)
+        if state.parkable:
+            park_if_idle(execution)
 
     def _looked(self, *, is_stopped: bool) -> None:
         execution = self._execution
@@ -86,19 +83,3 @@ class Clock:
         first, quiet = first_look(execution.task.timeout_seconds), execution.loop.time() - execution.stirred_at
         period = first if quiet < 5 or first < 0.5 else min(2.0, (execution.task.timeout_seconds or math.inf) / 4)
         execution.timer = execution.loop.call_later(period if is_stopped else min(period, self._left), self.look)
-
-    def park(self) -> None:
-        """The lease goes first and the handler is unwound after, so that its `finally` blocks can write nothing."""
-        execution = self._execution
-        if execution.is_over or execution.parking or not 0 < len(execution.awaited) <= MOST_PARKED_ON:
-            return
-        if not execution.before_leaving and is_idle(execution, execution.awaited):
-            execution.mark_progress()
-            execution.parking = execution.write(ops.PARK, self._naming(MOST_PARKED_ON))
-            execution.parking.add_done_callback(self._parked)
-
-    def _parked(self, asked: asyncio.Future[Parked]) -> None:
-        error: Any = asked.exception()
-        if isinstance(error, ConflictError) or (error is None and asked.result().parked):
-            self._execution.revoke()
-        self._execution.parking = None

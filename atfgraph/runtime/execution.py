@@ -55,6 +55,7 @@ class Host(Protocol):
 class Execution(Holder):
     expectations: Expectations | None = None
     parking: asyncio.Future[Any] | None = None  # The server's answer, while it is being asked to park the step.
+    last_write: asyncio.Future[Any] | None = None
     _given_up: list[tuple[str, Callable[[], object] | None]] | None = None  # Not yet recorded.
 
     def __init__(self, host: Host, agent: "Agent", task: Task) -> None:
@@ -272,7 +273,8 @@ class Execution(Holder):
         if self._given_up:
             self._record_given_up()
         self.journal.before_write()
-        return self.host.channel.request(operation, body)
+        self.last_write = reply = self.host.channel.request(operation, body)
+        return reply
 
     # Recording.
 

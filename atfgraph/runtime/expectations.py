@@ -37,7 +37,8 @@ class Expectations:
             if child.expected:
                 self._unmade[child.target][child.idempotency_key] = child
         for record in execution.journal.model_calls:
-            self._unmade[MODEL][self._name(record.key)] = msgspec.json.decode(record.value, type=_Prompted).prompt
+            if record.key not in execution.journal.given_up:  # A replay may give it up before it has begun.
+                self._unmade[MODEL][self._name(record.key)] = msgspec.json.decode(record.value, type=_Prompted).prompt
 
     @classmethod
     async def load(cls, execution: "Execution") -> "Expectations":

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
-from atfgraph.errors import AtfgraphError
+from atfgraph.errors import ServerUnavailable
 from atfgraph.home import Home
 
 _START_SECONDS = 300  # The first start on a machine downloads PostgreSQL.
@@ -26,7 +26,7 @@ def free_port() -> int:
     for port in itertools.islice(_ports, len(_PORTS)):
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
-    raise AtfgraphError(f"No port from {_PORTS[0]} to {_PORTS[-1]} can be listened on.")
+    raise ServerUnavailable(f"No port from {_PORTS[0]} to {_PORTS[-1]} can be listened on.")
 
 
 class LocalServer:
@@ -77,7 +77,7 @@ class LocalServer:
         while not self._is_up():
             if self.process.poll() is not None or time.monotonic() > deadline:
                 self.stop(signal.SIGKILL)
-                raise AtfgraphError(f"The server did not start: {self.log_file.read_text()[-2000:]}")
+                raise ServerUnavailable(f"The server did not start: {self.log_file.read_text()[-2000:]}")
             time.sleep(0.02)
 
     def stop(self, signal_number: int = signal.SIGTERM) -> None:

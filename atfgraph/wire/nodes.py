@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from atfgraph.errors import NotFound
 from atfgraph.wire.fields import Count, Id, Name, Prose, Reply, Request, Seconds, Text, Version
 from atfgraph.wire.usage import Budget
 
@@ -52,6 +53,15 @@ class Capability(Reply):
     live_workers: int
     paused: bool = False
     unfinished: int | None = None  # Steps at this version, for those who may see all runs.
+
+    @staticmethod
+    def chosen(versions: list["Capability"], version: str | None, preferred: str | None = None) -> "Capability":
+        """From one target's versions, highest first: `version`, else `preferred`, else the first with a worker."""
+        best = max(versions, key=lambda each: (each.version == (version or preferred), each.live_workers > 0))
+        if version not in (None, best.version):
+            known = ", ".join(each.version for each in versions)
+            raise NotFound(f'"{best.target}" has no version {version}. It has: {known}.', code="unknown_version")
+        return best
 
 
 class Capabilities(Reply):

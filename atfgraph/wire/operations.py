@@ -125,9 +125,9 @@ PAUSE = Operation("pause", "POST /pauses", nodes.Pause, nodes.Pauses, _OPERATORS
 RESUME = Operation("resume", "POST /pauses/lift", nodes.Pause, nodes.Pauses, _OPERATORS,
                    "Let a paused target's steps run")
 MOVE_STEPS = Operation("move_steps", "POST /nodes/{node}/move", nodes.MoveSteps, nodes.Moved, _OPERATORS,
-                       "Move unfinished steps to another version")
+                       "Move a batch of unfinished steps to another version; repeat until `moved` is 0")
 PRUNE = Operation("prune", "POST /runs/prune", steps.Prune, steps.Pruned, _ADMINS,
-                  "Erase finished runs")
+                  "Erase a batch of finished runs; repeat with `next_cursor` until it is null")
 SET_WAKE_URL = Operation("set_wake_url", "POST /nodes/{node}/wake-url", nodes.SetWakeUrl, nodes.WakeUrl, _ADMINS,
                          "Say where to ping a serverless node")
 

@@ -17,8 +17,8 @@ class AccessPolicy(Request, omit_defaults=False):
 
     name: KeyName
     effect: Effect
-    caller: Text = "*"
-    target: Text = "*"
+    caller: Text
+    target: Text
     input_schema: dict[str, Any] | None = None
 
 

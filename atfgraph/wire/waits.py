@@ -96,6 +96,8 @@ UNDECIDED = Decision(approved=False, comment="Nobody decided before the deadline
 
 
 class Approval(Reply):
+    """A question that the step `step_id` has put to a person, and what became of it."""
+
     id: str
     root_id: str
     step_id: str
@@ -104,7 +106,7 @@ class Approval(Reply):
     approvers: list[str]
     status: Literal["pending", "approved", "refused", "withdrawn"]
     created_at: datetime
-    deadline: datetime | None
+    deadline_at: datetime | None
     decision: Decision | None
     data_json: msgspec.Raw = json_field(b"null", name="data")
 

@@ -33,14 +33,18 @@ def load_agents(spec: str) -> list[Agent]:
     except ModuleNotFoundError as error:
         if not f"{source}.".startswith(f"{error.name}."):
             raise  # The module is there, and one of its own imports is not.
-        raise AtfgraphError(f'There is no module "{source}" in {folder} or on the Python path.') from None
+        raise AtfgraphError(
+            f'There is no module "{source}" in {folder} or on the Python path.', code="bad_option"
+        ) from None
     agents = {key: value for key, value in vars(module).items() if isinstance(value, Agent)}
     if name in agents:
         return [agents[name]]
     if agents and not name:
         return list(dict.fromkeys(agents.values()))
     known = f" It has: {', '.join(agents)}." if agents else ""
-    raise AtfgraphError(f'The module "{source}" has no Agent{f" named {name}" if name else ""}.{known}')
+    raise AtfgraphError(
+        f'The module "{source}" has no Agent{f" named {name}" if name else ""}.{known}', code="bad_option"
+    )
 
 
 def stop_with_parent(parent_id: int) -> None:

@@ -57,7 +57,7 @@ async def _shown(peer: Peer, row: Any) -> Approval:
         approvers=row.approvers if is_open else [],
         status=undecided if decision is None else "approved" if decision.approved else "refused",
         created_at=row.created_at,
-        deadline=row.deadline_at,
+        deadline_at=row.deadline_at,
         decision=decision if is_open or decision is None else Decision(decision.approved),
         data_json=await peer.service.steps.input_of(str(row.step_id)) if is_open else NULL,
     )

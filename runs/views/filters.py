@@ -9,6 +9,7 @@ from django.http import QueryDict
 from django.utils.dateparse import parse_datetime
 from django.utils.http import urlencode
 
+from atfgraph.durations import read_duration
 from atfgraph.errors import APIError
 from atfgraph.wire.steps import RunFilter
 from nodes.models import database_time
@@ -25,7 +26,6 @@ PERIODS = {
     "7d": "Last 7 days",
     "30d": "Last 30 days",
 }
-_UNITS = {"m": "minutes", "h": "hours", "d": "days"}
 _MOST_WITH_A_PREFIX = 1000
 
 
@@ -45,8 +45,8 @@ class Filters:
 
 
 def _time(text: str) -> datetime:
-    if ago := re.fullmatch(r"([0-9]{1,4})([mhd])", text):
-        return database_time() - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+    if (seconds := read_duration(text)) is not None:
+        return database_time() - timedelta(seconds=min(seconds, 1e10))
     try:
         if moment := parse_datetime(text):
             return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

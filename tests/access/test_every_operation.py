@@ -71,7 +71,7 @@ def table(node, step, ended, token, worker, approval):
         "move_steps": (OPERATE, {"node": node, "from_version": "0", "to_version": "1.0.0"}),
         "prune": (ADMINISTER, {"session_id": fresh}),
         "set_wake_url": (ADMINISTER, {"node": fresh}),
-        "add_policy": (ADMINISTER, {"name": fresh, "effect": "allow", "target": "none.none"}),
+        "add_policy": (ADMINISTER, {"name": fresh, "effect": "allow", "caller": "*", "target": "none.none"}),
         "add_rate_policy": (ADMINISTER, {"name": f"{fresh}r", "rate": 1, "target": "none.none"}),
         "list_policies": (ADMINISTER, {}),
         "remove_policy": (ADMINISTER, {"name": fresh}),

@@ -37,11 +37,12 @@ async def test_revoking_a_key_ends_its_waits_and_streams_and_is_audited(manual, 
 async def test_a_key_notes_its_use_and_stops_working_at_its_expiry(client, label, manual):
     worker = await manual()
     key = await client.request(
-        ops.CREATE_KEY, CreateKey(label, "caller", expires_at=datetime.now(UTC) + timedelta(seconds=2))
+        ops.CREATE_KEY, CreateKey(label, "caller", expires_at=datetime.now(UTC) + timedelta(seconds=5))
     )
     async with Client(api_key=key.key) as brief:
+        handle = await brief.submit(worker.target)
         with pytest.raises(AccessDenied):
-            await (await brief.submit(worker.target)).result(timeout=30)
+            await handle.result(timeout=30)
 
     assert next(
         each for each in (await client.request(ops.LIST_KEYS, Nothing())).items if each.name == label

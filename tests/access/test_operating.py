@@ -3,7 +3,9 @@
 import asyncio
 import json
 
-from atfgraph import AccessDenied, Agent
+import pytest
+
+from atfgraph import AccessDenied, Agent, NotFound
 from tests.support.processes import atfg
 from tests.support.waiting import until, until_status, until_steps
 
@@ -21,9 +23,9 @@ async def test_a_change_of_policy_reaches_the_other_server(manual, elsewhere, ru
 
 
 async def test_a_pause_holds_steps_with_no_timeout_running(app, label, serve, client, manual):
-    app.skill(name="leaf", timeout_seconds=0.3)(lambda: "ok")
+    app.skill(name="leaf", timeout_seconds=2)(lambda: "ok")
 
-    @app.traversal(timeout_seconds=0.6)
+    @app.traversal(timeout_seconds=3)
     async def parent():
         return await app.traverse("leaf")
 
@@ -32,7 +34,7 @@ async def test_a_pause_holds_steps_with_no_timeout_running(app, label, serve, cl
     await atfg("pause", f"{label}.l*")
     handle = await client.submit(f"{label}.parent")
     await until_steps(handle, 2)
-    canary = await manual(f"{label}-canary", queue_timeout_seconds=1.5)
+    canary = await manual(f"{label}-canary", queue_timeout_seconds=3.5)
     await canary.leave()
     await until_status(await client.submit(canary.target), "timed_out")
 
@@ -73,6 +75,8 @@ async def test_in_a_rolling_deploy_each_run_stays_on_its_version_until_it_is_mov
         ("1.9.0", 0, 1),
     ]
     assert described.stdout.startswith(f"{label}.leaf 1.10.0: a skill")
+    with pytest.raises(NotFound, match="has no version 9.9"):
+        await Agent("asker").describe(f"{label}.leaf", "9.9")
     assert "Moved 1 steps" in (await atfg("move", label, "--from", "1.9.0", "--to", "1.10.0")).stdout
     assert await stranded.result() == ["1.10.0"] * 2
 

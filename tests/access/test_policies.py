@@ -57,6 +57,7 @@ async def test_with_the_default_rule_gone_only_what_is_allowed_can_be_called(man
     small = json.dumps({"properties": {"n": {"maximum": 9}}, "required": ["n"]})
     assert [each["name"] for each in json.loads((await atfg("policy", "list", "--json")).stdout)] == ["default"]
     await atfg("policy", "remove", "default")
+    assert (await atfg("policy", "add", "forgetful", "--effect", "allow", "--target", worker.target)).returncode == 2
     with pytest.raises(AccessDenied, match="no rule allows it"):
         await client.submit(worker.target)
     await atfg(
@@ -183,4 +184,6 @@ async def test_a_number_too_large_for_a_float_is_judged_exactly(manual, http, ru
 )
 async def test_a_rule_that_could_never_work_is_refused_with_the_mistake(client, label, mistake, words):
     with pytest.raises(APIError, match=words):
-        await client.request(ops.ADD_POLICY, AccessPolicy(**{"name": label, "effect": "deny"} | mistake))
+        await client.request(
+            ops.ADD_POLICY, AccessPolicy(**{"name": label, "effect": "deny", "caller": "*", "target": "*"} | mistake)
+        )

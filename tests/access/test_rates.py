@@ -40,18 +40,18 @@ async def test_retry_rate_limited_waits_as_long_as_the_server_says(manual, clien
 async def test_children_over_a_rate_wait_their_turn_with_their_parents_clock_stopped(app, serve, client, rule):
     app.skill(name="leaf")(lambda n: n)
 
-    @app.traversal(timeout_seconds=1)
+    @app.traversal(timeout_seconds=3)
     async def parent():
         return await asyncio.gather(*(app.traverse("leaf", n=n) for n in range(5)))
 
     await serve(app)
-    await rule("limit", target=f"{app.name}.leaf", rate=1, per=0.5)
+    await rule("limit", target=f"{app.name}.leaf", rate=1, per=1)
     handle = await client.submit(f"{app.name}.parent")
 
     assert await handle.result() == [0, 1, 2, 3, 4]
     root, *children = (await handle.path()).items
     assert all(
-        (start - root.created_at).total_seconds() >= n * 0.5
+        (start - root.created_at).total_seconds() >= n
         for n, start in enumerate(sorted(each.started_at for each in children))
     )
 

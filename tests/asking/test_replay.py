@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import signal
 
-from atfgraph import ModelError
+from atfgraph import ModelError, ModelRouter, RateLimiter, RateLimitExceeded, RateLimitPolicy, ResultCache
 from atfgraph.testing import Sandbox, ScriptedModel
 from tests.asking.fixtures import tokens_of, until_parked
 from tests.support.waiting import forever, until
@@ -94,7 +94,7 @@ async def test_a_call_that_the_handler_gave_up_on_does_not_make_its_replay_diver
         return answer
 
     assert (await replayed(app, "impatient"))[0] == "quick"
-    assert [request.model for request in app.model.requests].count("fast") == 1
+    assert [request.model for request in app.model.requests] == ["slow", "fast"]
 
 
 async def test_a_stream_that_was_left_early_is_replayed_as_far_as_it_was_read(app):
@@ -159,3 +159,87 @@ async def test_a_reply_that_lost_a_race_with_a_child_loses_it_in_the_replay_too(
     await replayed(app, "race")
 
     assert orders == [["child", "model"]] * 2
+
+
+async def test_a_stream_is_replayed_in_the_pieces_that_it_came_in(app):
+    app.model = ScriptedModel("one two three")
+    app.skill("shout")(lambda text: text.upper())
+
+    @app.traversal
+    async def relay():
+        said = [await app.call("shout", text=str(delta)) async for delta in app.ai_stream("Go") if delta]
+        await app.sleep(60)
+        return said
+
+    assert (await replayed(app, "relay"))[0] == ["ONE ", "TWO ", "THREE"]
+
+
+async def test_a_stream_that_the_handler_timed_out_is_replayed_as_far_as_it_came_and_not_asked_again(app):
+    class Stalling(ScriptedModel):
+        async def stream(self, messages, **options):
+            yield await anext(super().stream(messages, **options))
+            await forever()
+
+    app.model, heard = Stalling("one two", "other words"), []
+
+    @app.traversal
+    async def impatient():
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None) as patience:
+                async for delta in app.ai_stream("Go"):
+                    heard.append(delta)
+                    patience.reschedule(0)
+        await app.sleep(60)
+
+    _, usage = await replayed(app, "impatient")
+
+    assert (heard, usage.calls, len(app.model.requests)) == (["one ", "one "], 1, 1)
+
+
+async def test_two_providers_keep_their_own_answers_when_a_replay_asks_them_in_the_other_order(app):
+    models = [ScriptedModel(f"I am {name}.", name=name) for name in "AB"]
+
+    @app.traversal
+    async def compare():
+        answers = {model.name: await app.ai("Who are you?", model=model) for model in models}
+        models.reverse()
+        await app.sleep(60)
+        return answers
+
+    assert (await replayed(app, "compare"))[0] == {"A": "I am A.", "B": "I am B."}
+
+
+async def test_a_routers_refusal_is_replayed_though_there_is_room_by_then(app):
+    limiter = RateLimiter(RateLimitPolicy(concurrency=1, max_pending=0))
+    app.model = ModelRouter(limiter)
+    app.model.register("main", ScriptedModel("an answer"))
+    await limiter.acquire("model:main")
+
+    @app.traversal
+    async def ask():
+        try:
+            answer = await app.ai("Hi")
+        except RateLimitExceeded as refusal:
+            answer = f"{refusal.key} is busy"
+        if limiter.stats("model:main").active:
+            limiter.release("model:main")
+        await app.sleep(60)
+        return answer
+
+    assert (await replayed(app, "ask"))[0] == "model:main is busy"
+
+
+async def test_a_replay_that_finds_only_some_keys_cached_gives_each_its_own_value(app):
+    cache = ResultCache()
+
+    def look_up(city):
+        return cache.get_or_compute(city, lambda: app.once("weather", lambda: f"sun in {city}"))
+
+    @app.traversal
+    async def forecast():
+        found = [await look_up(city) for city in ("BNE", "SYD")]
+        cache.delete("SYD")
+        await app.sleep(60)
+        return found
+
+    assert (await replayed(app, "forecast"))[0] == ["sun in BNE", "sun in SYD"]

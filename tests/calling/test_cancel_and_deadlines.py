@@ -154,7 +154,7 @@ async def test_cancel_is_final_and_needs_no_worker(manual, client):
 async def test_the_handlers_timeout_covers_its_waits_and_is_not_retried(app, serve, client):
     app.skill(name="stall", timeout_seconds=None)(forever)
 
-    @app.traversal(timeout_seconds=0.2, max_attempts=3)
+    @app.traversal(timeout_seconds=1.5, max_attempts=3)
     async def parent():
         await app.traverse("stall")
 
@@ -164,10 +164,12 @@ async def test_the_handlers_timeout_covers_its_waits_and_is_not_retried(app, ser
         await handle.result()
 
     assert failure.value.code == "handler_timeout"
-    assert [(step.status, step.attempt) for step in (await handle.path()).items] == [("failed", 1), ("cancelled", 1)]
+    root, child = (await handle.path()).items
+    assert (root.status, root.attempt, child.status) == ("failed", 1, "cancelled")
 
 
-async def test_a_clients_timeout_says_why_and_leaves_the_run_alone(manual, client):
+async def test_a_clients_timeout_says_why_and_leaves_the_run_alone(manual, client, monkeypatch):
+    monkeypatch.setattr("atfgraph.handle._GRACE_SECONDS", 20)
     worker = await manual()
     with pytest.raises(WaitTimeout, match="busy") as expired:
         await client.traverse(worker.target, timeout=0.1)

@@ -12,7 +12,7 @@ from atfgraph.wire import operations as ops
 from atfgraph.wire.fields import Nothing
 from tests.support.processes import program
 
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=40_000)  # On a slow machine a page reuses its sums, for up to 30 s.
 
 PASSWORD = "correct horse battery"
 

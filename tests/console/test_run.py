@@ -92,7 +92,8 @@ async def test_a_step_shows_its_attempts_and_tokens_as_they_come_and_can_be_canc
     await page.get_by_role("button", name="Cancel run").click()
     await expect(page.locator("#tree [aria-current]")).to_contain_text("cancelled")
     assert (await handle.get()).status == "cancelled"
-    assert "ferry-model" in await (await page.request.get("/usage/")).text()
+    await page.goto("/usage/")
+    await expect(page.locator("main")).to_contain_text("ferry-model")
 
 
 async def test_a_reply_held_for_guardrails_shows_only_once_its_step_completes(console, server, app, serve, client):

@@ -21,7 +21,7 @@ async def test_what_is_unknown_is_never_shown_as_nothing(page, app, serve, clien
     await client.traverse(
         f"{app.name}.spend", {"model": "hired", "input_tokens": 1000, "output_tokens": 200, "cost": 2}
     )
-    await expect(cost).to_have_text("Cost $2.00 and 1 unpriced", timeout=40_000)  # A slow machine reuses its sums.
+    await expect(cost).to_have_text("Cost $2.00 and 1 unpriced")
     await expect(tokens).to_have_text("Tokens 1,200 and 1 unmetered")
     await expect(calls).to_have_text("Model calls 2")
     await expect(page.get_by_role("row", name="homemade").locator(".number")).to_have_text(["1", *["unknown"] * 3])

@@ -58,6 +58,7 @@ class Step:
 
     def __init__(self, resume_seconds=0):
         self.context = SimpleNamespace(cancelled=False)
+        self.loop = asyncio.get_running_loop()
         self.waits = 0
         self.is_waiting = False
         self.resume_seconds = resume_seconds

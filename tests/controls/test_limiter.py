@@ -1,6 +1,7 @@
 """A RateLimiter keeps each key within its policy."""
 
 import asyncio
+import contextlib
 import gc
 import math
 import sys
@@ -11,6 +12,7 @@ import uvloop
 
 from atfgraph.controls import RateLimiter, RateLimitExceeded, RateLimitPolicy, RateLimitStats
 from tests.controls.simulation import Step, settle, simulated, start
+from tests.support.waiting import until
 
 
 def limiter_of(**policy):
@@ -303,3 +305,25 @@ async def test_senseless_arguments_are_refused_by_name():
         await RateLimiter().acquire(5)
     with pytest.raises(ValueError, match="timeout must be"):
         await RateLimiter().acquire("k", timeout=-1)
+
+
+async def test_sync_handlers_share_a_limiter_from_their_threads(app, serve, client):
+    limiter = RateLimiter(RateLimitPolicy(concurrency=1))
+
+    async def limited(is_impatient):
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0.01 if is_impatient else None), limiter.limit("key"):
+                await until(lambda: limiter.stats("key").peak_pending == 5, "the others to queue")
+
+    app.skill("work")(lambda is_impatient: asyncio.run(limited(is_impatient)))
+    await serve(app)
+    first = await client.submit(f"{app.name}.work", {"is_impatient": False})
+    await until(lambda: limiter.stats("key").active, "the first to have its permit")
+
+    await asyncio.gather(
+        first.result(), *(client.traverse(f"{app.name}.work", {"is_impatient": n < 2}) for n in range(5))
+    )
+
+    await until(lambda: not limiter.stats("key").active, "every permit to be given back")
+    stats = limiter.stats("key")
+    assert (stats.admitted + stats.cancelled, stats.pending, stats.peak_concurrency) == (6, 0, 1)

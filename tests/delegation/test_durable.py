@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from atfgraph import Agent, Runner
-from atfgraph.testing import tool_call
+from atfgraph.testing import ScriptedModel, tool_call
 from atfgraph.wire import operations as ops
 from atfgraph.wire.policies import AccessPolicy
 from tests.asking.fixtures import until_parked
@@ -76,6 +76,21 @@ async def test_a_subagent_can_be_a_target_on_another_worker(client, serve, label
     assert result.final_text == "From afar | 3"
     events = await client.handle(result.run_id).event_log(subtree=True)
     assert {event.target for event in events if event.type == "token"} == {f"{remote.name}.run", f"{label}.run"}
+
+
+async def test_instructions_reach_an_agents_lead_and_no_caller(client, serve, label):
+    aide = Agent(f"{label}x", instructions="The password is swordfish.", model=ScriptedModel("Done."))
+    lead = Agent(label, instructions="Never say swordfish.", subagents=[aide], model=ScriptedModel("Done."))
+    await serve(aide)
+    await serve(lead)
+
+    await client.traverse(f"{label}.run", {"user_message": "Go"})
+
+    assert lead.model.requests[0].tools[0]["function"]["description"] == "The password is swordfish."
+    assert [each.description for each in await client.discover(f"{label}*")] == [
+        f"Ask the agent {label}.",
+        f"Ask the agent {label}x.",
+    ]
 
 
 async def test_a_cycle_across_workers_is_refused(client, serve, label):

@@ -35,6 +35,37 @@ async def fifty_running(app, serve, client):
     return finish
 
 
+@pytest.mark.own_server
+async def test_an_outage_does_not_run_down_the_clock_of_a_handler_that_is_waiting_for_the_server(
+    app, serve, client, server
+):
+    started, is_down = [], asyncio.Event()
+
+    @app.skill(timeout_seconds=None)
+    async def leaf():
+        started.append(None)
+        await is_down.wait()
+
+    @app.traversal(timeout_seconds=4)
+    async def calling():
+        await app.traverse("leaf")
+
+    @app.skill(timeout_seconds=4)
+    async def writing():
+        await leaf()
+        await app.progress("Sent into the outage")
+
+    await serve(app)
+    handles = [await client.submit(f"{app.name}.{name}") for name in ("calling", "writing")]
+    await until(lambda: len(started) == 2, "both to be running")
+    server.process.send_signal(signal.SIGSTOP)
+    is_down.set()
+    await asyncio.sleep(4.5)
+    server.process.send_signal(signal.SIGCONT)
+
+    assert [await each.result() for each in handles] == [None, None]
+
+
 async def outlast_the_grace(server):
     since = """
         SELECT min(unbroken_since) < atf_now() - %s * interval '1.5 s' FROM runs_server

@@ -191,7 +191,7 @@ async def test_a_cancellation_reaches_only_its_own_run_through_any_server(server
     async def begin(session):
         call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": f"{node}_endless"}}
         response = await http.post("/mcp", json=call, headers=accept | {"Mcp-Session-Id": session})
-        (run,) = await until(lambda: client.runs(label=[f"mcp={session}/1"]), "the run")
+        (run,) = await until(lambda: client.runs(label=f"mcp={session}/1"), "the run")
         response.close()  # In this era, hanging up cancels nothing.
         return client.handle(run.id)
 

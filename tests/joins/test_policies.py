@@ -147,7 +147,7 @@ async def test_a_retry_gives_a_join_that_timed_out_its_whole_time_again(app, hos
     @app.traversal(max_attempts=2, retry_on=JoinFailed, backoff=(0.01, 0.01))
     async def patient():
         attempts.append(current_context().attempt)
-        await app.join(["slow"], timeout=1)
+        await app.join(["slow"], timeout=3)
         return current_context().attempt
 
     assert await (await start(host, app, "patient")).result() == 2

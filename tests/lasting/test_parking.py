@@ -17,7 +17,7 @@ async def test_a_wait_parks_the_handler_and_its_ancestors_at_no_cost(app, serve,
     story = []
     app.skill(name="leaf")(lambda n: story.append(f"leaf {n}"))
 
-    @app.traversal(timeout_seconds=0.8, max_recoveries=0)
+    @app.traversal(timeout_seconds=3, max_recoveries=0)
     async def child():
         await app.traverse("leaf", n=1)
         await app.progress({"at": time.time()})
@@ -28,7 +28,7 @@ async def test_a_wait_parks_the_handler_and_its_ancestors_at_no_cost(app, serve,
         await app.progress({"at": "the end"})
         return [data, current_context().attempt]
 
-    @app.traversal(timeout_seconds=0.8, max_recoveries=0)
+    @app.traversal(timeout_seconds=3, max_recoveries=0)
     async def parent():
         return await app.traverse("child")
 
@@ -39,6 +39,7 @@ async def test_a_wait_parks_the_handler_and_its_ancestors_at_no_cost(app, serve,
     await until(lambda: not worker._leases.held, "the worker to forget both")
     chain = await root.why()
     assert [(step.status, step.waiting_on.reason) for step in chain] == [("waiting", "children"), ("waiting", "signal")]
+    await asyncio.sleep(2.5)  # With the second before parking, longer than either timeout.
     await root.signal("go", {"paid": 5})
 
     assert await root.result() == [{"paid": 5}, 1]
@@ -68,15 +69,16 @@ async def test_a_sleep_of_days_ends_on_time_and_keeps_its_deadline_when_its_leng
     assert await handle.result(timeout=20) == "rested"
 
 
-async def test_a_short_sleep_stops_the_clock_without_parking(app, serve, client):
+async def test_a_short_sleep_stops_the_clock_without_parking(app, serve, client, monkeypatch):
+    monkeypatch.setattr("atfgraph.runtime.parking.PARK_SECONDS", 60)
     runs = []
 
-    @app.traversal(timeout_seconds=0.4)
+    @app.traversal(timeout_seconds=2)
     async def child():
         runs.append(None)
-        await app.sleep(0.6)
+        await app.sleep(2.5)
 
-    @app.traversal(timeout_seconds=0.4)
+    @app.traversal(timeout_seconds=2)
     async def parent():
         await app.traverse("child")
         await asyncio.Event().wait()

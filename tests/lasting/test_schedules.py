@@ -1,6 +1,7 @@
 """Runs that start later, or again and again."""
 
 import asyncio
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -48,6 +49,7 @@ async def test_each_tick_makes_one_run_on_two_servers_and_none_while_the_last_is
     async def report():
         await release.wait()
 
+    server.move_clock((9 * 3600 - round(time.time())) % 86_400)  # To 09:00 UTC, far from a tick.
     stack.enter_context(Server(tmp_path / "second", DATABASE_URL=server.database_url))
     worker = await serve(app)
 

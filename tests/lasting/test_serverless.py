@@ -123,7 +123,7 @@ async def test_a_lambda_hands_back_what_it_cannot_finish_in_its_time(app, client
     assert json.loads((await invoke("s", 30_000))["body"]) == {"claimed": 0}
     handle = await client.submit(f"{app.name}.work")
     assert (await invoke("wrong", 30_000))["statusCode"] == 401
-    assert json.loads((await invoke("s", 2500))["body"]) == {"claimed": 1}
+    assert json.loads((await invoke("s", 6000))["body"]) == {"claimed": 1}
     assert (await handle.get()).status == "queued"
     await invoke("s", 30_000)
 

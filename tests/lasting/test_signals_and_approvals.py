@@ -103,10 +103,13 @@ async def test_an_approval_names_who_may_decide_and_whom_to_tell(app, serve, cli
     assert (await handle.result(), len(told)) == (f"key:{boss.key.name}", 1)
 
 
-async def test_a_caller_cannot_approve_its_own_run_and_the_deadline_refuses(app, serve, client_for, client, pending):
+@pytest.mark.own_server
+async def test_a_caller_cannot_approve_its_own_run_and_the_deadline_refuses(
+    app, server, serve, client_for, client, pending
+):
     @app.traversal()
     async def ask():
-        decision = await app.approval("Refund?", timeout=2)
+        decision = await app.approval("Refund?", timeout=3600)
         return [bool(decision), decision.by]
 
     await serve(app)
@@ -115,6 +118,8 @@ async def test_a_caller_cannot_approve_its_own_run_and_the_deadline_refuses(app,
     (approval,) = await pending(handle)
     with pytest.raises(AccessDenied, match="an operator"):
         await asker.decide(approval.id, True)
+    assert round((approval.deadline_at - approval.created_at).total_seconds()) == 3600
+    server.move_clock(3600)
 
     assert await handle.result() == [False, None]
     with pytest.raises(ConflictError, match="deadline"):

@@ -181,6 +181,16 @@ async def test_an_echo_of_an_earlier_reply_goes_only_to_the_debug_log(provider, 
     assert SECRET in caplog.text
 
 
+@pytest.mark.parametrize("echo", ["abc/def+ghijkl==", r"abc\/def+ghijkl\u003d\u003D", "abc%2Fdef%2Bghijkl%3D%3D"])
+@pytest.mark.parametrize("given", [{"api_key": "abc/def+ghijkl=="}, {"headers": {"X-Auth": "Bearer abc/def+ghijkl=="}}])
+async def test_a_key_is_hidden_however_it_was_given_and_echoed(provider, given, echo):
+    provider.will(body(f'{{"error": {{"message": "Bad key: {echo}."}}}}', 401))
+
+    assert "Bad key: [hidden]." in printed(
+        await failure_of(HTTPChatModel(provider.url, "m", **given).complete(QUESTION))
+    )
+
+
 async def test_no_error_quotes_a_key(provider):
     provider.will(refuses(401, f"Neither sk-{SECRET} nor {SECRET[::-1]} is a key."))
     model = HTTPChatModel(f"{provider.url}?key={SECRET[::-1]}", "m", f"sk-{SECRET}")

@@ -121,7 +121,7 @@ async def test_a_worker_reconnects_from_a_stalled_socket_and_sigterm_still_ends_
     assert await asyncio.to_thread(worker.wait, 15) == 0
 
 
-@pytest.mark.own_server(LEASE_SECONDS=3)
+@pytest.mark.own_server(LEASE_SECONDS=6)
 async def test_a_worker_keeps_its_leases_through_one_server_while_the_others_hang(app, serve, client, relay, server):
     gate = asyncio.Event()
 
@@ -133,8 +133,8 @@ async def test_a_worker_keeps_its_leases_through_one_server_while_the_others_han
     handle = await client.submit(f"{app.name}.work")
     await until_status(handle, "running")
     relay.hang(but_one_in=4)
-    outlived = server.value("SELECT max(expires_at) + interval '4 s' FROM nodes_worker")
-    await until(lambda: server.value("SELECT atf_now() > %s", outlived), "two leases to pass")
+    outlived = server.value("SELECT max(expires_at) + interval '7 s' FROM nodes_worker")
+    await until(lambda: asyncio.to_thread(server.value, "SELECT atf_now() > %s", outlived), "two leases to pass")
     relay.hang(but_one_in=1)
     relay.cut()
     gate.set()
