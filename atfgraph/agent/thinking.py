@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from atfgraph.agent.lasting import Lasting
 from atfgraph.ai.conversation import Conversation, Text
+from atfgraph.ai.counting import as_stored, count
 from atfgraph.ai.question import Question
-from atfgraph.ai.recording import as_stored, count
 from atfgraph.ai.tools import Tool, Toolbox, look_up, one_version_each
 from atfgraph.context import on_handlers_loop, running
 from atfgraph.errors import AtfgraphError

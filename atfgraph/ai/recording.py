@@ -8,11 +8,12 @@ from typing import Any
 
 import msgspec
 
+from atfgraph.ai.counting import as_stored, count, note
 from atfgraph.ai.question import Question
 from atfgraph.ai.tokens import TokenLog, log_whole
 from atfgraph.errors import HandlerError, ModelError, ModelNotConfigured, RateLimitExceeded
 from atfgraph.guardrails.holding import held
-from atfgraph.model import Delta, Reply, TokenUsage
+from atfgraph.model import Delta, Reply
 from atfgraph.model.meter import Meter
 from atfgraph.runtime.execution import Execution
 from atfgraph.runtime.expectations import MODEL
@@ -21,11 +22,12 @@ from atfgraph.wire import operations as ops
 from atfgraph.wire.fields import NULL
 from atfgraph.wire.ids import new_id
 from atfgraph.wire.usage import CallUsage
-from atfgraph.wire.workers import NoteModelCall, RecordKind, RecordUsage, ReserveModelCall, SaveRecord
+from atfgraph.wire.workers import RecordKind, ReserveModelCall, SaveRecord
 from atfgraph.wording import first_line
 
 _ERROR_FIELDS = ("message", "code", "status", "provider_code", "retryable", "retry_after")
 _THROTTLE_FIELDS = ("message", "key", "retry_after")
+_PATIENCE_SECONDS = 2
 _UNANSWERED = ":unanswered"
 
 
@@ -37,6 +39,7 @@ class _Recorded(msgspec.Struct, omit_defaults=True):
     reply: Reply | None = None
     error: dict[str, Any] | None = None
     is_throttled: bool = False  # The error is that of a router's limiter.
+    given_up_after: float = 0  # How long the handler had been running when it cancelled the call.
     pieces: list[str] = []  # What the handler read of a stream. If there is a reply, the last came with it.
 
     @property
@@ -54,7 +57,7 @@ class RecordedCall:
         self._execution, self._question = execution, question
         self._key = execution.journal.key(b"model", question.identity())
         self._name = f"{self._key}:{execution.task.lease_token}"  # With its place, it makes a call count once.
-        self._meter = Meter(functools.partial(_note, execution, self._name))
+        self._meter = Meter(functools.partial(note, execution, self._name))
         self._is_held = held.get() is not None
         self._is_replayed = self._key in execution.journal.records
         prompt = (
@@ -75,6 +78,9 @@ class RecordedCall:
                     await self._reserve()
                     self._recorded.reply = await self._question.complete(self._meter)
                 await self._keep()
+            elif self._key in journal.given_up:
+                await self._await_cancel()
+                return await RecordedCall(self._execution, self._question).complete()
             return await self._outcome()
         finally:
             journal.withdraw()
@@ -92,6 +98,8 @@ class RecordedCall:
                     log_whole(execution, self._key, recorded.text)
                 for piece in recorded.pieces[: -1 if recorded.reply else None]:
                     yield Delta(piece)
+                if self._key in execution.journal.given_up:
+                    await self._await_cancel()
             else:
                 self._log = log = None if self._is_held else TokenLog(execution)
                 with self:
@@ -122,6 +130,12 @@ class RecordedCall:
         if self._is_replayed:
             self._recorded = msgspec.json.decode(journal.records[self._key], type=_Recorded)
 
+    async def _await_cancel(self) -> None:
+        """Wait to be cancelled as before. Return once any timer that could do so must have run out."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._recorded.given_up_after + _PATIENCE_SECONDS):
+                await self._execution.give_up_again(self._key)
+
     async def _reserve(self) -> None:
         if (task := self._execution.task).has_budget:
             provider, model = self._question.provider, self._question.model
@@ -150,6 +164,7 @@ class RecordedCall:
                 else:
                     self._leave_open(has_completed=False)
                     if isinstance(error, asyncio.CancelledError):
+                        self._recorded.given_up_after = execution.loop.time() - execution.started_at
                         execution.give_up(self._key, then=self._save_unawaited)
         return False
 
@@ -197,8 +212,6 @@ class RecordedCall:
     async def _outcome(self) -> Reply:
         recorded = self._recorded
         if not (recorded.reply or recorded.error):
-            if self._key in self._execution.journal.given_up:
-                await self._execution.give_up_again(self._key)
             raise HandlerError(
                 "This handler read further into a model's stream than it did before it was replayed. "
                 "Stop on what the text says, not on the time, or read the stream inside app.once.",
@@ -209,29 +222,3 @@ class RecordedCall:
         if recorded.reply is None:
             raise self._failure or (RateLimitExceeded if recorded.is_throttled else ModelError)(**recorded.error or {})
         return recorded.reply
-
-
-def _note(execution: Execution, name: str, place: int, model: str | None) -> None:
-    """Only the server can count a call whose attempt it ends, as at a cancel or when this process has died."""
-    if execution.is_over:
-        return
-    channel, task = execution.host.channel, execution.task
-    note = NoteModelCall(task.step_id, task.lease_token, f"{name}:{place}")
-    if model is None:  # Sent until it arrives, or a call that no one bills might be counted.
-        channel.request(ops.NOTE_MODEL_CALL, note).add_done_callback(asyncio.Future.exception)
-    else:
-        note.model = _stored_name(model)
-        channel.notify(ops.NOTE_MODEL_CALL, note)
-
-
-def _stored_name(model: str) -> str:
-    return (model if model.isprintable() else "".join(filter(str.isprintable, model)))[:255] or "unknown"
-
-
-def as_stored(usage: TokenUsage) -> CallUsage:
-    return CallUsage(_stored_name(usage.model), usage.input_tokens, usage.output_tokens, usage.cost)
-
-
-def count(execution: Execution, call: CallUsage, key: str) -> "asyncio.Future[Any]":
-    """A call counts once under its `key`, however often it is sent."""
-    return execution.write(ops.RECORD_USAGE, RecordUsage(execution.task.step_id, execution.task.lease_token, call, key))

@@ -163,7 +163,15 @@ class ResultCache:
 
 def _stretch_for(key: Hashable) -> str:
     """A replay may find some keys cached and others not, so each key's factory must have its own records."""
-    return "cache" + blake2b(repr(key).encode(errors="backslashreplace"), digest_size=12).hexdigest()
+    return "cache" + blake2b(_spelled(key).encode(errors="backslashreplace"), digest_size=12).hexdigest()
+
+
+def _spelled(key: object) -> str:
+    """As `repr`, which would give a set's members in another order in each process."""
+    if not isinstance(key, tuple | frozenset):
+        return repr(key)
+    parts = [_spelled(part) for part in key]
+    return f"{type(key).__name__}({', '.join(parts if isinstance(key, tuple) else sorted(parts))})"
 
 
 def _lifetime(ttl: float | None, default: float) -> float:

@@ -5,7 +5,6 @@ import inspect
 import math
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar
 
@@ -83,15 +82,21 @@ class RateLimiter:
         return None
 
     async def _acquire_on(self, loop: asyncio.AbstractEventLoop, key: str, timeout: float | None) -> None:
-        def give_back(done: Future[None]) -> None:
-            if not done.cancelled() and done.exception() is None:
+        """Only `loop` can tell whether a wait that this thread has cancelled had its permit by then."""
+        acquiring: list[asyncio.Task[None]] = []
+
+        async def acquired() -> None:
+            await acquiring[0]
+
+        def abandon() -> None:
+            if not (acquiring[0].cancel() or acquiring[0].cancelled() or acquiring[0].exception()):
                 self.release(key)
 
-        acquiring = asyncio.run_coroutine_threadsafe(self.acquire(key, timeout), loop)
+        loop.call_soon_threadsafe(lambda: acquiring.append(loop.create_task(self.acquire(key, timeout))))
         try:
-            await asyncio.shield(asyncio.wrap_future(acquiring))
-        except asyncio.CancelledError:  # The other thread may be handing over the permit just now.
-            acquiring.add_done_callback(give_back)
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(acquired(), loop))
+        except asyncio.CancelledError:
+            loop.call_soon_threadsafe(abandon)
             raise
 
     def release(self, key: str) -> None:

@@ -1,7 +1,6 @@
 """Time an attempt."""
 
 import asyncio
-import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +32,7 @@ class Clock:
         self._left = execution.task.timeout_seconds or math.inf
         self._counted_to = execution.started_at
         self._own_waits = 0
+        self._is_server_away = False
         self.is_stopped = False  # As of the last look.
 
     def stop(self) -> None:
@@ -52,7 +52,13 @@ class Clock:
         if asked is None or asked.done():
             self._looked(is_stopped=False)
         else:
-            asked.add_done_callback(functools.partial(self._heard, execution.loop.time()))
+            self._is_server_away = False
+            execution.timer = execution.loop.call_later(_OUTAGE_SECONDS, self._miss, asked)
+            asked.add_done_callback(self._heard)
+
+    def _miss(self, asked: asyncio.Future[Any]) -> None:
+        """Not by the time at which the answer is heard, which a handler that blocks the loop would put off."""
+        self._is_server_away = not asked.done()
 
     def _count(self, *, is_stopped: bool) -> None:
         now = self._execution.loop.time()
@@ -60,13 +66,15 @@ class Clock:
             self._left -= now - self._counted_to
         self._counted_to = now
 
-    def _heard(self, asked_at: float, asked: asyncio.Future[Any]) -> None:
+    def _heard(self, asked: asyncio.Future[Any]) -> None:
         execution = self._execution
         answer = None if asked.cancelled() or asked.exception() else asked.result()
         state = answer if isinstance(answer, WaitState) else WaitState(False, False)
         if execution.is_over:
             return
-        self._looked(is_stopped=state.stopped or execution.loop.time() - asked_at > _OUTAGE_SECONDS)
+        if execution.timer:
+            execution.timer.cancel()
+        self._looked(is_stopped=state.stopped or self._is_server_away)
         if state.parkable:
             park_if_idle(execution)
 

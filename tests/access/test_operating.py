@@ -75,7 +75,7 @@ async def test_in_a_rolling_deploy_each_run_stays_on_its_version_until_it_is_mov
         ("1.9.0", 0, 1),
     ]
     assert described.stdout.startswith(f"{label}.leaf 1.10.0: a skill")
-    with pytest.raises(NotFound, match="has no version 9.9"):
+    with pytest.raises(NotFound, match="has no version"):
         await Agent("asker").describe(f"{label}.leaf", "9.9")
     assert "Moved 1 steps" in (await atfg("move", label, "--from", "1.9.0", "--to", "1.10.0")).stdout
     assert await stranded.result() == ["1.10.0"] * 2

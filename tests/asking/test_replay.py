@@ -243,3 +243,19 @@ async def test_a_replay_that_finds_only_some_keys_cached_gives_each_its_own_valu
         return found
 
     assert (await replayed(app, "forecast"))[0] == ["sun in BNE", "sun in SYD"]
+
+
+async def test_a_cancelled_call_is_made_after_all_if_the_replay_does_not_cancel_it(app):
+    app.model, runs = ScriptedModel(lambda _: forever(), "at last"), []
+
+    @app.traversal
+    async def fickle():
+        runs.append(asking := asyncio.create_task(app.ai("Hi")))
+        if len(runs) == 1:
+            await until(lambda: app.model.requests, "the call")
+            asking.cancel()
+        await asyncio.wait([asking])
+        await app.sleep(60)
+        return asking.result()
+
+    assert (await replayed(app, "fickle"))[0] == "at last"

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 
 import pytest
 
@@ -166,6 +167,19 @@ async def test_the_handlers_timeout_covers_its_waits_and_is_not_retried(app, ser
     assert failure.value.code == "handler_timeout"
     root, child = (await handle.path()).items
     assert (root.status, root.attempt, child.status) == ("failed", 1, "cancelled")
+
+
+async def test_a_handler_that_blocks_the_loop_between_its_writes_still_times_out(app, serve, client):
+    @app.skill(timeout_seconds=1.5)
+    async def work():
+        for turn in range(10):
+            time.sleep(1.1)
+            await app.progress(turn)
+
+    await serve(app)
+
+    with pytest.raises(TraversalFailed, match="handler_timeout"):
+        await client.traverse(f"{app.name}.work")
 
 
 async def test_a_clients_timeout_says_why_and_leaves_the_run_alone(manual, client, monkeypatch):

@@ -308,22 +308,21 @@ async def test_senseless_arguments_are_refused_by_name():
 
 
 async def test_sync_handlers_share_a_limiter_from_their_threads(app, serve, client):
-    limiter = RateLimiter(RateLimitPolicy(concurrency=1))
+    limiter, given_up = RateLimiter(RateLimitPolicy(concurrency=1)), []
 
-    async def limited(is_impatient):
+    async def give_up_once_and_then_wait():
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(0.01 if is_impatient else None), limiter.limit("key"):
-                await until(lambda: limiter.stats("key").peak_pending == 5, "the others to queue")
+            await asyncio.wait_for(limiter.acquire("key"), 0.01)
+        given_up.append(None)
+        await limiter.run("key", asyncio.sleep, 0.01)
 
-    app.skill("work")(lambda is_impatient: asyncio.run(limited(is_impatient)))
+    app.skill("work")(lambda: asyncio.run(give_up_once_and_then_wait()))
     await serve(app)
-    first = await client.submit(f"{app.name}.work", {"is_impatient": False})
-    await until(lambda: limiter.stats("key").active, "the first to have its permit")
+    await limiter.acquire("key")
+    results = asyncio.gather(*(client.traverse(f"{app.name}.work") for _ in range(3)))
+    await until(lambda: len(given_up) == 3 and limiter.stats("key").pending == 3, "three to be waiting")
+    limiter.release("key")
 
-    await asyncio.gather(
-        first.result(), *(client.traverse(f"{app.name}.work", {"is_impatient": n < 2}) for n in range(5))
-    )
-
-    await until(lambda: not limiter.stats("key").active, "every permit to be given back")
+    await results
     stats = limiter.stats("key")
-    assert (stats.admitted + stats.cancelled, stats.pending, stats.peak_concurrency) == (6, 0, 1)
+    assert (stats.admitted, stats.active, stats.pending, stats.peak_concurrency) == (4, 0, 0, 1)
