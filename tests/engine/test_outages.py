@@ -49,11 +49,13 @@ async def test_an_outage_does_not_run_down_the_clock_of_a_handler_that_is_waitin
     @app.traversal(timeout_seconds=4)
     async def calling():
         await app.traverse("leaf")
+        await app.progress("Carrying on")
 
     @app.skill(timeout_seconds=4)
     async def writing():
         await leaf()
         await app.progress("Sent into the outage")
+        await app.progress("Carrying on")
 
     await serve(app)
     handles = [await client.submit(f"{app.name}.{name}") for name in ("calling", "writing")]
@@ -63,7 +65,7 @@ async def test_an_outage_does_not_run_down_the_clock_of_a_handler_that_is_waitin
     await asyncio.sleep(4.5)
     server.process.send_signal(signal.SIGCONT)
 
-    assert [await each.result() for each in handles] == [None, None]
+    assert await asyncio.gather(*(each.result() for each in handles), return_exceptions=True) == [None, None]
 
 
 async def outlast_the_grace(server):
