@@ -39,7 +39,7 @@ class _Recorded(msgspec.Struct, omit_defaults=True):
     reply: Reply | None = None
     error: dict[str, Any] | None = None
     is_throttled: bool = False  # The error is that of a router's limiter.
-    given_up_after: float = 0  # How long the handler had been running when it cancelled the call.
+    given_up_after: float | None = None  # How long the handler had been running when it cancelled the call.
     pieces: list[str] = []  # What the handler read of a stream. If there is a reply, the last came with it.
 
     @property
@@ -78,8 +78,8 @@ class RecordedCall:
                     await self._reserve()
                     self._recorded.reply = await self._question.complete(self._meter)
                 await self._keep()
-            elif self._key in journal.given_up:
-                await self._await_cancel()
+            elif self._recorded.given_up_after is not None:
+                await self._await_cancel(self._recorded.given_up_after)
                 return await RecordedCall(self._execution, self._question).complete()
             return await self._outcome()
         finally:
@@ -98,8 +98,8 @@ class RecordedCall:
                     log_whole(execution, self._key, recorded.text)
                 for piece in recorded.pieces[: -1 if recorded.reply else None]:
                     yield Delta(piece)
-                if self._key in execution.journal.given_up:
-                    await self._await_cancel()
+                if recorded.given_up_after is not None:
+                    await self._await_cancel(recorded.given_up_after)
             else:
                 self._log = log = None if self._is_held else TokenLog(execution)
                 with self:
@@ -130,10 +130,10 @@ class RecordedCall:
         if self._is_replayed:
             self._recorded = msgspec.json.decode(journal.records[self._key], type=_Recorded)
 
-    async def _await_cancel(self) -> None:
+    async def _await_cancel(self, seconds: float) -> None:
         """Wait to be cancelled as before. Return once any timer that could do so must have run out."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._recorded.given_up_after + _PATIENCE_SECONDS):
+            async with asyncio.timeout(seconds + _PATIENCE_SECONDS):
                 await self._execution.give_up_again(self._key)
 
     async def _reserve(self) -> None:

@@ -18,7 +18,7 @@ from atfgraph.home import Home
 
 _START_SECONDS = 300  # The first start on a machine downloads PostgreSQL.
 # Below those that the system hands out, so that no socket gets one while its server is starting or restarting.
-_PORTS = range(12_000, 32_000)
+_PORTS = range(20_000, 32_000)
 _ports = itertools.islice(itertools.cycle(_PORTS), secrets.randbelow(len(_PORTS)), None)
 
 
