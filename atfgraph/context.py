@@ -52,15 +52,20 @@ def current_context() -> ExecutionContext:
     return current_execution("current_context()").context
 
 
+def handlers_loop() -> asyncio.AbstractEventLoop | None:
+    """Return the worker's loop to a sync handler, which is on a thread of its own, and None to everyone else."""
+    execution = running.get()
+    return execution.loop if execution and execution.loop is not asyncio._get_running_loop() else None
+
+
 def on_handlers_loop(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
     """Let a sync handler use the method from its thread, as in `asyncio.run(app.progress(…))`."""
 
     @functools.wraps(method)
     async def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        execution = running.get()
-        if execution is None or execution.loop is asyncio.get_running_loop():
+        if (loop := handlers_loop()) is None:
             return await method(*args, **kwargs)
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(method(*args, **kwargs), execution.loop))
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(method(*args, **kwargs), loop))
 
     return call
 

@@ -68,6 +68,10 @@ class NotFound(APIError):
     code = "not_found"
     status = 404
 
+    @classmethod
+    def unknown_version(cls, target: str, version: str | None, known: list[str]) -> "NotFound":
+        return cls(f'"{target}" has no version {version}. It has: {", ".join(known)}.', code="unknown_version")
+
 
 class ConflictError(APIError):
     """The request contradicts what is recorded, as a write under a lease that has gone does."""

@@ -111,8 +111,7 @@ class Registry:
     def unknown(self, target: str, version: str | None, may_call: Callable[[str], bool] = bool) -> NotFound:
         """Say why `find` found nothing, suggesting only what the caller may call."""
         if routes := self._routes.get(target):
-            known = ", ".join(route.version for route in routes[:10])
-            return NotFound(f'"{target}" has no version {version}. It has: {known}.', code="unknown_version")
+            return NotFound.unknown_version(target, version, [route.version for route in routes[:10]])
         node, dot, name = target.partition(".")
         targets = list(filter(may_call, self._routes))
         siblings = [each for each in targets if each.startswith(f"{node}.")]

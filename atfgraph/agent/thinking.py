@@ -1,6 +1,5 @@
 """How an agent asks models."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -10,7 +9,7 @@ from atfgraph.ai.conversation import Conversation, Text
 from atfgraph.ai.counting import as_stored, count
 from atfgraph.ai.question import Question
 from atfgraph.ai.tools import Tool, Toolbox, look_up, one_version_each
-from atfgraph.context import on_handlers_loop, running
+from atfgraph.context import handlers_loop, on_handlers_loop, running
 from atfgraph.errors import AtfgraphError
 from atfgraph.model import ChatModel, Delta, Message, TokenUsage, cost_of, model_from_environment
 from atfgraph.runtime.journal import SKIPPABLE
@@ -116,7 +115,7 @@ class Thinking(Lasting):
         """`ai`, yielding the text as it is written. The step's caller gets it as `token` events."""
         question = self.question(user, **options)
         deltas = (await self._converse(question, tools, max_turns)).stream()
-        if (execution := running.get()) and execution.loop is not asyncio.get_running_loop():
+        if handlers_loop():
             deltas = _from_handlers_loop(deltas)
         async with contextlib.aclosing(deltas):
             async for delta in deltas:

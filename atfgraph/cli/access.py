@@ -1,6 +1,6 @@
 """The commands for keys and sign-in."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -9,6 +9,7 @@ from atfgraph.cli.inputs import seconds_in
 from atfgraph.cli.output import local_time, print_json, print_table, say
 from atfgraph.cli.session import AsJson, perform, with_client
 from atfgraph.client import Client
+from atfgraph.durations import as_span
 from atfgraph.wire import operations as ops
 from atfgraph.wire.access import CreateKey, KeyRequest, Role
 from atfgraph.wire.fields import Nothing
@@ -25,7 +26,7 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Create a key and print it. It cannot be shown again."""
-    expires_at = None if expires is None else datetime.now(UTC) + timedelta(seconds=min(expires, 1e10))
+    expires_at = None if expires is None else datetime.now(UTC) + as_span(expires)
     key = perform(ops.CREATE_KEY, CreateKey(name, role, node or [], expires_at))
     print_json(key) if as_json else print(key.key)
 

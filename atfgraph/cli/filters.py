@@ -1,11 +1,12 @@
 """The options that choose runs."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import typer
 
 from atfgraph.cli.inputs import seconds_in
+from atfgraph.durations import as_span
 from atfgraph.wire.steps import Status
 
 StatusOption = Annotated[Status | None, typer.Option(help="Only those in this state.")]
@@ -26,7 +27,7 @@ def given(
     label: list[str] | None,
     since: float | None,
 ) -> dict[str, Any]:
-    start = None if since is None else datetime.now(UTC) - timedelta(seconds=min(since, 1e10))
+    start = None if since is None else datetime.now(UTC) - as_span(since)
     chosen = {
         "status": status,
         "target": target,

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar
 
-from atfgraph.context import running
+from atfgraph.context import handlers_loop
 from atfgraph.controls.arguments import require_amount, require_count
 from atfgraph.controls.gate import Gate, RateLimitStats
 from atfgraph.controls.policy import RateLimitPolicy
@@ -65,7 +65,7 @@ class RateLimiter:
 
         Raises `RateLimitExceeded` if the key's queue is full, or if `timeout` seconds pass first.
         """
-        if loop := _handlers_loop():
+        if loop := handlers_loop():
             return await self._acquire_on(loop, key, timeout)
         if timeout == math.inf:
             timeout = None
@@ -101,7 +101,7 @@ class RateLimiter:
 
     def release(self, key: str) -> None:
         """Give back a permit that `acquire` took."""
-        if loop := _handlers_loop():
+        if loop := handlers_loop():
             loop.call_soon_threadsafe(self.release, key)
             return
         known = self._keys.get(key)
@@ -133,12 +133,6 @@ class RateLimiter:
             idle[key] = None
             if len(idle) > self._max_idle_keys:
                 del self._keys[idle.popitem(last=False)[0]]
-
-
-def _handlers_loop() -> asyncio.AbstractEventLoop | None:
-    """Return the worker's loop to a sync handler, which is on a thread of its own, and None to everyone else."""
-    execution = running.get()
-    return execution.loop if execution and execution.loop is not asyncio._get_running_loop() else None
 
 
 class _KeyGroup:

@@ -59,8 +59,7 @@ class Capability(Reply):
         """From one target's versions, highest first: `version`, else `preferred`, else the first with a worker."""
         best = max(versions, key=lambda each: (each.version == (version or preferred), each.live_workers > 0))
         if version not in (None, best.version):
-            known = ", ".join(each.version for each in versions)
-            raise NotFound(f'"{best.target}" has no version {version}. It has: {known}.', code="unknown_version")
+            raise NotFound.unknown_version(best.target, version, [each.version for each in versions])
         return best
 
 

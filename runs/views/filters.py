@@ -1,7 +1,7 @@
 """Read the Runs page's filters from its address."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from uuid import UUID
 
 from django.db.models import QuerySet
@@ -9,7 +9,7 @@ from django.http import QueryDict
 from django.utils.dateparse import parse_datetime
 from django.utils.http import urlencode
 
-from atfgraph.durations import read_duration
+from atfgraph.durations import as_span, read_duration
 from atfgraph.errors import APIError
 from atfgraph.wire.steps import RunFilter
 from nodes.models import database_time
@@ -46,7 +46,7 @@ class Filters:
 
 def _time(text: str) -> datetime:
     if (seconds := read_duration(text)) is not None:
-        return database_time() - timedelta(seconds=min(seconds, 1e10))
+        return database_time() - as_span(seconds)
     try:
         if moment := parse_datetime(text):
             return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -13,6 +13,7 @@ from atfgraph import (
     ModelRouter,
     RateLimiter,
     RateLimitPolicy,
+    TraversalCancelled,
     TraversalFailed,
 )
 from atfgraph.model import Price, set_price
@@ -204,6 +205,27 @@ async def test_a_step_is_not_parked_with_a_stream_open(app, server, client, serv
     usage = await handle.usage()
 
     assert (len(stalled.requests), usage.calls, usage.unmetered_calls) == (2, 2, 0)
+
+
+async def test_nothing_is_written_once_the_lease_has_gone(app, client, serve, stalled):
+    unwound = asyncio.Event()
+
+    @app.skill
+    async def ask():
+        try:
+            await app.ai("Slow")
+        finally:
+            unwound.set()
+
+    await serve(app)
+    handle = await client.submit(f"{app.name}.ask")
+    await until(lambda: stalled.requests, "the call")
+    await handle.cancel()
+    await unwound.wait()
+
+    with pytest.raises(TraversalCancelled):
+        await handle.result()
+    assert (await handle.event_log())[-1].type == "cancelled"
 
 
 async def test_the_calls_of_a_cancelled_step_count_before_its_last_event(app, host, stalled):

@@ -165,8 +165,7 @@ async def test_the_handlers_timeout_covers_its_waits_and_is_not_retried(app, ser
         await handle.result()
 
     assert failure.value.code == "handler_timeout"
-    root, child = (await handle.path()).items
-    assert (root.status, root.attempt, child.status) == ("failed", 1, "cancelled")
+    assert [(step.status, step.attempt) for step in (await handle.path()).items] == [("failed", 1), ("cancelled", 1)]
 
 
 async def test_a_handler_that_blocks_the_loop_between_its_writes_still_times_out(app, serve, client):
