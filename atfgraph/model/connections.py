@@ -7,15 +7,15 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from aiohttp import ClientSession
+    from aiohttp import BaseConnector
 
 _Key = tuple[asyncio.AbstractEventLoop, int]
 
 # Pools belong to loops rather than to models, so a model needs no closing and can outlive any loop.
-_pools: dict[_Key, tuple["ClientSession", AsyncGenerator["ClientSession", None]]] = {}
+_pools: dict[_Key, tuple["BaseConnector", AsyncGenerator["BaseConnector", None]]] = {}
 
 
-async def shared_session(connections_per_host: int) -> "ClientSession":
+async def shared_pool(connections_per_host: int) -> "BaseConnector":
     key = (asyncio.get_running_loop(), connections_per_host)
     if key not in _pools:
         _close_pools(exiting=False)
@@ -24,20 +24,13 @@ async def shared_session(connections_per_host: int) -> "ClientSession":
     return _pools[key][0]
 
 
-async def _keep_open(key: _Key) -> AsyncGenerator["ClientSession", None]:
+async def _keep_open(key: _Key) -> AsyncGenerator["BaseConnector", None]:
     """A loop closes its unfinished generators as it shuts down, which is the only notice that asyncio gives."""
-    import aiohttp
-
-    from atfgraph.model.response import ProviderResponse
+    from aiohttp import TCPConnector
 
     try:
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, limit_per_host=key[1]),
-            cookie_jar=aiohttp.DummyCookieJar(),  # Models with different keys share this session.
-            response_class=ProviderResponse,
-            timeout=aiohttp.ClientTimeout(),  # Each model keeps its own deadline.
-        ) as session:
-            yield session
+        async with TCPConnector(limit=0, limit_per_host=key[1]) as pool:
+            yield pool
     finally:
         _pools.pop(key, None)
 
@@ -48,14 +41,14 @@ def _close_pools(*, exiting: bool) -> None:
         # RuntimeError: another thread is closing the same pool.
         with suppress(StopIteration, RuntimeError, TimeoutError):
             if loop.is_closed():
-                keeper.aclose().send(None)  # With its loop gone, a session closes without waiting.
+                keeper.aclose().send(None)  # With its loop gone, a pool closes without waiting.
             elif exiting and loop.is_running():
                 asyncio.run_coroutine_threadsafe(_close(keeper), loop).result(timeout=1)
             elif exiting:
                 loop.run_until_complete(_close(keeper))
 
 
-async def _close(keeper: AsyncGenerator["ClientSession", None]) -> None:
+async def _close(keeper: AsyncGenerator["BaseConnector", None]) -> None:
     await keeper.aclose()
 
 

@@ -26,6 +26,7 @@ class Deadline:
 
     def _failure(self, error: BaseException) -> ModelError | None:
         from aiohttp import ClientError
+        from aiohttp.http import HttpProcessingError
 
         if isinstance(error, TimeoutError):
             failure = ModelError(
@@ -34,7 +35,7 @@ class Deadline:
             )
             failure.usage = TokenUsage(model=self._model)  # The model was most likely at work.
             return failure
-        if isinstance(error, ClientError | OSError):
+        if isinstance(error, ClientError | HttpProcessingError | OSError):
             # aiohttp's own messages can hold the full URL and bytes of the response.
             underlying = getattr(error, "os_error", None) or getattr(error, "certificate_error", None)
             cause = getattr(underlying, "strerror", None) or type(error).__name__

@@ -3,16 +3,16 @@
 import re
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import msgspec
 
 from atfgraph.errors import ModelError, ModelNotConfigured
-from atfgraph.model.connections import shared_session
+from atfgraph.model.connections import shared_pool
 from atfgraph.model.deadline import Deadline
 
 if TYPE_CHECKING:
-    from aiohttp import ClientResponse
+    from atfgraph.model.posting import Poster, Response
 
 _PATH = "/chat/completions"
 
@@ -22,13 +22,30 @@ def _however_escaped(character: str) -> str:
     return rf"(?:\\{{0,3}}{re.escape(character)}|(?i:\\{{1,2}}u{ord(character):04x}|%{ord(character):02x}))"
 
 
+def _split(url: str) -> SplitResult:
+    try:
+        parts = urlsplit(url.strip())
+        host, _ = (parts.hostname or "").encode("idna"), parts.port
+    except ValueError:  # The URL is not quoted: what seems to be its port may be a password.
+        raise ModelNotConfigured(
+            "A model's URL has a bad host or port. In a password, write / as %2F, ? as %3F and # as %23."
+        ) from None
+    if parts.scheme not in ("http", "https") or not host:
+        raise ModelNotConfigured("A model's URL needs a scheme and a host, as in http://127.0.0.1:11434.")
+    return parts
+
+
+def _header_value(name: str, value: object) -> str:
+    if not (isinstance(value, str) and value.strip().expandtabs().isprintable()):
+        raise ModelNotConfigured(f"A model's header {name!r} must be one line of text.")
+    return value.strip()
+
+
 class Endpoint:
     def __init__(
         self, base_url: str, api_key: str | None, headers: dict[str, str], timeout: float, max_connections: int
     ) -> None:
-        parts = urlsplit(base_url.strip())
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise ModelNotConfigured("A model's URL needs a scheme and a host, as in http://127.0.0.1:11434.")
+        parts = _split(base_url)
         # A base with a path is taken at its word: not every provider's prefix ends in /v1.
         parts = parts._replace(path=(parts.path.rstrip("/") or "/v1").removesuffix(_PATH) + _PATH, fragment="")
         self._full_url = parts.geturl()
@@ -38,6 +55,7 @@ class Endpoint:
         api_key = (api_key or "").strip()  # A key read from a file often ends in a newline.
         if api_key and (parts.username or not api_key.isprintable()):
             raise ModelNotConfigured("A model's API key must be one line, and cannot go with a login in the URL.")
+        headers = {name: _header_value(name, value) for name, value in headers.items()}
         self._headers = {"Content-Type": "application/json"}
         if api_key:
             self._headers["Authorization"] = f"Bearer {api_key}"
@@ -51,17 +69,13 @@ class Endpoint:
         self._timeout = timeout
         self._max_connections = max_connections
 
-    async def post(self, body: dict[str, Any]) -> "ClientResponse":
+    async def post(self, body: dict[str, Any]) -> "Response":
         """Send one request. Call this, and read the response, inside `deadline()`."""
         try:
             data = msgspec.json.encode(body)
         except (TypeError, UnicodeError) as error:
             raise ModelError(f"The messages or options cannot be sent as JSON: {error}") from None
-        session = await shared_session(self._max_connections)
-        # Following a redirect would turn the POST into a GET, or hand the prompt to another host.
-        return await session.post(
-            self._full_url, data=data, headers=self._headers, proxy=self._proxy, allow_redirects=False
-        )
+        return await self._poster.post(await shared_pool(self._max_connections), data)
 
     def deadline(self, model: str) -> "Deadline":
         return Deadline(self.url, model, self._timeout)
@@ -72,8 +86,17 @@ class Endpoint:
         return text
 
     @cached_property
+    def _poster(self) -> "Poster":
+        from atfgraph.model.posting import Poster
+
+        try:
+            return Poster(self._full_url, self._headers, self._proxy())
+        except ValueError:  # Its words may quote a password.
+            raise ModelNotConfigured(
+                f"Either {self.url} or the environment's proxy is not a valid URL. Check the host, port and login."
+            ) from None
+
     def _proxy(self) -> str | None:
-        # aiohttp's `trust_env` would look this up again, in a thread, for every request.
         from urllib.request import getproxies, proxy_bypass
 
         proxy = getproxies().get(self.url.partition(":")[0])

@@ -16,7 +16,7 @@ from atfgraph.model.failures import provider_error
 from atfgraph.model.reply import Delta, Reply
 
 if TYPE_CHECKING:
-    from aiohttp import ClientResponse
+    from atfgraph.model.posting import Response
 
 _decode_frame = msgspec.json.Decoder(Frame, strict=False).decode
 _DRAIN_SECONDS = 0.25
@@ -26,12 +26,12 @@ _DRAIN_SECONDS = 0.25
 class Exchange:
     endpoint: Endpoint
     request: dict[str, Any]
-    response: "ClientResponse"
+    response: "Response"
     assembly: Assembly
 
     async def read_whole(self) -> Reply:
-        async with self.response:
-            self._take(await self.response.read())
+        with self.response:
+            self._take(await self.response.content.read())
         return self.assembly.finish()
 
     async def read_stream(self) -> AsyncGenerator[Delta, None]:
@@ -43,7 +43,7 @@ class Exchange:
 
         events = EventStream()
         done = False
-        async with self.response:
+        with self.response:
             while not done:
                 chunk = await self._next_chunk()
                 # Reading goes on past `finish_reason`, since usage comes after it.

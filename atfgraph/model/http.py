@@ -111,8 +111,8 @@ class HTTPChatModel:
             response = await self._endpoint.post(request)
             if response.status == 200:
                 break
-            async with response:
-                said = await response.read()
+            with response:
+                said = await response.content.read()
             following = dialect.after_refusal(negotiable, enforced, response.status, said.decode(errors="replace"))
             if following is None:
                 raise provider_error(self._endpoint, request, response.status, response.headers, said)

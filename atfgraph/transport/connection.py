@@ -68,6 +68,8 @@ class Connection:
         self._tidy_at = _LEAST_TIDIED
         self._wanted = asyncio.Event()
         self._lingering: asyncio.TimerHandle | None = None
+        self._notified_at: float | None = None  # If no request has been made since.
+        self._is_brisk = False  # The last notice was followed by a request soon enough to share its frame.
         self._task: asyncio.Task[None] | None = None
 
     def request(self, operation: Operation[Q, A], body: Q, *, repeat: bool = True) -> asyncio.Future[A]:
@@ -75,20 +77,26 @@ class Connection:
         future = self.loop.create_future()
         self._add(_Pending(operation, body, future, repeat))
         self._wanted.set()
+        if self._notified_at is not None:
+            self._is_brisk, self._notified_at = time.monotonic() - self._notified_at < _LINGER_SECONDS, None
         return future
 
     def notify(self, operation: Operation[Q, A], body: Q) -> None:
         """Send a request that gets no reply and is dropped if the transport breaks.
 
-        It shares the next frame, and has one to itself only if none leaves soon.
+        While requests are frequent it waits a moment to share a frame. Otherwise that would cost a wake-up in vain.
         """
         self._add(_Pending(operation, body, None, repeat=False))
-        if self._lingering is None:
+        self._notified_at = time.monotonic()
+        if not self._is_brisk:
+            self._wanted.set()
+        elif self._lingering is None:
             self._lingering = self.loop.call_later(_LINGER_SECONDS, self._stop_lingering)
 
     def _stop_lingering(self) -> None:
         self._lingering = None
         if self._outbox:
+            self._is_brisk = False
             self._wanted.set()
 
     def nudge(self) -> None:

@@ -1,13 +1,12 @@
 """Connections are reused, survive cancellation and go quietly."""
 
 import asyncio
-import sys
-from pathlib import Path
 
 import pytest
 
 from atfgraph.model import HTTPChatModel
 from tests.model.provider import DONE, QUESTION, STALL, frame, says, stalls, streamed_reply, streams
+from tests.support.processes import python_output
 
 PRELUDE = """
 import asyncio, sys, threading, uvloop
@@ -17,17 +16,6 @@ set_price("m", Price(0, 0))
 async def ask():
     print(await model.complete([]))
 """
-
-
-async def run_python(*arguments):
-    process = await asyncio.create_subprocess_exec(
-        sys.executable,
-        *arguments,
-        cwd=Path(__file__).parents[2],
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.STDOUT,
-    )
-    return (await process.communicate())[0].decode()
 
 
 async def test_calls_and_streams_share_one_connection(provider, model):
@@ -76,7 +64,7 @@ async def test_a_pool_of_four_is_free_after_500_cancelled_calls(provider, respon
 async def test_one_model_serves_successive_loops_and_leaves_nothing_open(provider):
     script = PRELUDE + "asyncio.run(ask()); uvloop.run(ask()); asyncio.run(ask())"
 
-    assert await run_python("-W", "always::ResourceWarning", "-c", script, provider.url) == "Hi.\n" * 3
+    assert await python_output(script, provider.url, PYTHONWARNINGS="always::ResourceWarning") == "Hi.\n" * 3
 
 
 async def test_loops_that_were_run_by_hand_leave_no_noise_at_exit(provider):
@@ -91,7 +79,7 @@ threading.Thread(target=running.run_forever, daemon=True).start()
 asyncio.run_coroutine_threadsafe(ask(), running).result()
 """
 
-    assert await run_python("-c", PRELUDE + script, provider.url) == "Hi.\n" * 4
+    assert await python_output(PRELUDE + script, provider.url) == "Hi.\n" * 4
 
 
 async def test_the_environments_proxy_is_used(provider, fixture, monkeypatch):
@@ -112,4 +100,4 @@ atfgraph.model.HTTPChatModel("https://example.com", "m")
 print([name for name in ("aiohttp", "pydantic", "jsonschema_rs", "genai_prices", "openai") if name in sys.modules])
 """
 
-    assert await run_python("-c", script) == "[]\n"
+    assert await python_output(script) == "[]\n"

@@ -32,6 +32,34 @@ def test_a_url_with_no_scheme_is_refused_at_once():
         HTTPChatModel("localhost:11434", "m")
 
 
+@pytest.mark.parametrize(
+    "address",
+    ["me:private/x@host", "me:private#x@host", "me:private?x@host", "host:99999", "[::1", "two..dots"],
+)
+def test_a_bad_host_or_port_is_refused_at_once_without_quoting_a_password(address):
+    with pytest.raises(ModelNotConfigured, match="bad host or port") as raised:
+        HTTPChatModel(f"http://{address}", "m")
+
+    assert "private" not in str(raised.value)
+    assert raised.value.__suppress_context__
+
+
+async def test_a_bad_proxy_is_named_without_quoting_its_password(model, monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://me:private/x@127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", "")
+
+    with pytest.raises(ModelNotConfigured, match="proxy") as raised:
+        await model.complete(QUESTION)
+
+    assert "private" not in str(raised.value)
+
+
+@pytest.mark.parametrize("value", ["private\nX-Other: 1", 7, None])
+def test_a_header_that_is_not_one_line_of_text_is_named(value):
+    with pytest.raises(ModelNotConfigured, match=r"^A model's header 'X-Key' must be one line of text\.$"):
+        HTTPChatModel("http://127.0.0.1", "m", headers={"X-Key": value})
+
+
 async def test_only_the_options_that_were_given_are_sent(provider, model):
     await model.complete(QUESTION, tools=[], schema=None, max_tokens=None)
     await model.complete(QUESTION, model="other", temperature=0, seed=4)
@@ -46,7 +74,7 @@ async def test_only_the_options_that_were_given_are_sent(provider, model):
 
 async def test_a_models_own_key_headers_and_options_go_with_every_call(provider):
     options = {"top_p": 0.5, "seed": 1, "stream_options": None}
-    model = HTTPChatModel(provider.url, "m", "key\n", headers={"X-Title": "desk"}, options=options)
+    model = HTTPChatModel(provider.url, "m", "key\n", headers={"X-Title": "desk\n"}, options=options)
     provider.will(streams(frame("Hi."), DONE))
 
     await streamed_reply(model, seed=2)

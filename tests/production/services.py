@@ -16,7 +16,7 @@ import psycopg
 from atfgraph.home import is_root
 from atfgraph.testing.server import free_port
 from atfgraph_console.database.binaries import programs_for
-from tests.support.processes import ROOT, program
+from tests.support.processes import ROOT, program, self_signed
 from tests.support.waiting import until
 
 
@@ -182,9 +182,7 @@ class Nginx(Service):
         self.url, self.tls_url = f"http://127.0.0.1:{self.port}", f"https://127.0.0.1:{self.tls_port}"
 
     def in_front_of(self, ports):
-        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=atfgraph"
-        request += " -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out certificate.pem"
-        subprocess.run([program("openssl"), *request.split()], cwd=self.folder, check=True, capture_output=True)
+        self_signed(self.folder)
         site = (ROOT / "deploy/nginx/atfgraph.conf").read_text()
         site = site.replace("listen 443 ssl;", f"listen 127.0.0.1:{self.tls_port} ssl; listen 127.0.0.1:{self.port};")
         site = site.replace("/etc/nginx/tls", str(self.folder)).replace("/var/log/nginx", str(self.folder))

@@ -36,6 +36,19 @@ async def run(*command, input=None, cwd=ROOT, **environment):
     )
 
 
+async def python_output(script, *arguments, **environment):
+    ended = await run(sys.executable, "-c", script, *arguments, **environment)
+    return ended.stdout + ended.stderr
+
+
+def self_signed(folder):
+    """Make a certificate for 127.0.0.1, and return its path and its key's."""
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=atfgraph"
+    request += " -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out certificate.pem"
+    subprocess.run([program("openssl"), *request.split()], cwd=folder, check=True, capture_output=True)
+    return folder / "certificate.pem", folder / "key.pem"
+
+
 def atfg(*arguments, **options):
     return run(ATFG, *arguments, **options)
 

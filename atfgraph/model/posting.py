@@ -1,0 +1,85 @@
+"""Post to one URL again and again, with aiohttp's pool, writer and parser but without its session.
+
+A session works out the URL, headers, login and cookies anew for each request, which was a quarter of the CPU of a
+model call in a step. aiohttp promises less about these lower parts, so pyproject.toml holds it below its next major
+version, and tests/model/test_http.py covers what is asked of them.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Self, cast
+
+from aiohttp import BaseConnector, ClientRequest, ClientTimeout, StreamReader, hdrs
+from aiohttp.connector import Connection
+from aiohttp.http import RawResponseMessage, StreamWriter
+from yarl import URL
+
+_NO_TIMEOUT = ClientTimeout()  # Each model keeps its own deadline.
+
+
+class Response:
+    """Read `content` inside `with response:`, which drops the connection if any of it is still to come."""
+
+    def __init__(self, connection: Connection, head: RawResponseMessage, content: StreamReader) -> None:
+        self.status, self.headers, self.content = head.code, head.headers, content
+        self._connection = connection
+        content.on_eof(self._release)
+
+    @property
+    def content_type(self) -> str:
+        return self.headers.get(hdrs.CONTENT_TYPE, "").partition(";")[0].strip().lower()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _drop(self._connection)
+
+    def _release(self) -> None:
+        # llama.cpp offers keep-alive and then hangs up after each stream, which would fail a call that follows at once.
+        hangs_up = self.headers.get(hdrs.SERVER) == "llama.cpp" and self.content_type == "text/event-stream"
+        if hangs_up or _is_sending(self._connection):
+            _drop(self._connection)
+        else:
+            self._connection.release()
+
+
+class Poster:
+    """It follows no redirect, which would hand the prompt to another host, and keeps no cookie."""
+
+    def __init__(self, url: str, headers: Mapping[str, str], proxy: str | None) -> None:
+        address = URL(url)
+        self._request = ClientRequest("POST", address, proxy=URL(proxy) if proxy else None)
+        for name, value in headers.items():
+            self._request.headers[name] = value
+        is_relayed = proxy and not self._request.is_ssl()
+        self._first_line = f"POST {address.with_user(None) if is_relayed else address.raw_path_qs} HTTP/1.1"
+
+    async def post(self, pool: BaseConnector, body: bytes) -> Response:
+        connection = await pool.connect(self._request, [], _NO_TIMEOUT)
+        try:
+            protocol = connection.protocol
+            assert protocol is not None
+            protocol.set_response_params(read_until_eof=True)
+            headers = self._request.headers.copy()  # Only now, as connecting adds a proxy's login.
+            headers[hdrs.CONTENT_LENGTH] = str(len(body))
+            writer = StreamWriter(protocol, asyncio.get_running_loop())
+            await writer.write_headers(self._first_line, headers)
+            await writer.write(body, drain=False)  # A refusal may come before the provider has read it all.
+            while True:
+                head, content = await protocol.read()
+                if head.code >= 200 or head.upgrade:
+                    return Response(connection, head, content)
+        except BaseException:
+            _drop(connection)
+            raise
+
+
+def _is_sending(connection: Connection) -> bool:
+    return connection.transport is not None and connection.transport.get_write_buffer_size() > 0
+
+
+def _drop(connection: Connection) -> None:
+    if _is_sending(connection):  # Closing would first send the rest, and the provider would bill for it.
+        cast(asyncio.Transport, connection.transport).abort()
+    connection.close()
