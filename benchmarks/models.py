@@ -5,12 +5,14 @@
 Both call one fixture provider in another process, in alternating rounds, so only this process's CPU time is counted.
 The loop is uvloop, as in a worker.
 The fixture's models have no price, so one row asks for a listed model, whose cost is then worked out.
-Another has the provider take 20 ms, which is long enough for a worker to tell its server that the call is in flight.
+Those marked 20 ms have the provider take that long, so the process sleeps and wakes with cold caches, as it does with a
+real one. Two send a large prompt.
 The second table makes the calls in a step on a real server, where each is also recorded and counted.
 """
 
 import argparse
 import asyncio
+import random
 import statistics
 import subprocess
 import sys
@@ -26,6 +28,7 @@ from openai import AsyncOpenAI
 from pydantic import BaseModel
 
 from atfgraph import Agent, Client, HTTPChatModel
+from atfgraph.model import image
 from atfgraph.testing import LocalServer
 from atfgraph.worker import Worker
 
@@ -33,12 +36,15 @@ Call = Callable[[], Awaitable[object]]
 
 NAME = "fixture-fast"
 LISTED_NAME = "gpt-4o"
-SLOW_NAME, SLOW_KIND = "fixture-slow", "plain, 20 ms"
+SLOW_NAME = "fixture-slow"
 HEADING = f"{'call':<18}{'at once':>8}{'atfgraph':>10}{'openai':>10}{'ratio':>8}"
 MESSAGES: list[Any] = [
     {"role": "system", "content": "You work at an airline's help desk."},
     {"role": "user", "content": "My flight to Sydney was cancelled this morning. What can I do about it today?"},
 ]
+DOCUMENT = [{"role": "system", "content": "Clause 4: a “voucher” isn't a refund.\n" * 2400}, MESSAGES[1]]
+PHOTO = image(random.Random(0).randbytes(1_500_000), media_type="image/jpeg")
+PICTURE = [{"role": "user", "content": [{"type": "text", "text": "Is this bag damaged?"}, PHOTO]}]
 
 
 class Advice(BaseModel):
@@ -50,14 +56,14 @@ class Advice(BaseModel):
 def calls(app: Agent, theirs: AsyncOpenAI) -> dict[str, tuple[Call, Call]]:
     completions = theirs.chat.completions
 
-    async def our_plain(model: str | None = None) -> object:
-        return await app.ai(messages=MESSAGES, model=model)
+    async def our_plain(model: str | None = None, messages: list[Any] = MESSAGES) -> object:
+        return await app.ai(messages=messages, model=model)
 
     async def our_priced() -> object:
         return (await app.ai(messages=MESSAGES, model=LISTED_NAME)).usage.cost
 
-    async def their_plain(model: str = NAME) -> object:
-        return (await completions.create(model=model, messages=MESSAGES)).choices[0].message.content
+    async def their_plain(model: str = NAME, messages: list[Any] = MESSAGES) -> object:
+        return (await completions.create(model=model, messages=messages)).choices[0].message.content
 
     async def our_structured() -> object:
         return await app.ai(messages=MESSAGES, schema=Advice)
@@ -66,21 +72,24 @@ def calls(app: Agent, theirs: AsyncOpenAI) -> dict[str, tuple[Call, Call]]:
         completion = await completions.parse(model=NAME, messages=MESSAGES, response_format=Advice)
         return completion.choices[0].message.parsed
 
-    async def our_streamed() -> object:
-        return "".join([delta async for delta in app.ai_stream(messages=MESSAGES)])
+    async def our_streamed(model: str | None = None) -> object:
+        return "".join([delta async for delta in app.ai_stream(messages=MESSAGES, model=model)])
 
-    async def their_streamed() -> object:
+    async def their_streamed(model: str = NAME) -> object:
         chunks = await completions.create(
-            model=NAME, messages=MESSAGES, stream=True, stream_options={"include_usage": True}
+            model=model, messages=MESSAGES, stream=True, stream_options={"include_usage": True}
         )
         return "".join([chunk.choices[0].delta.content or "" async for chunk in chunks if chunk.choices])
 
     return {
         "plain": (our_plain, their_plain),
         "plain, with cost": (our_priced, their_plain),
-        SLOW_KIND: (partial(our_plain, SLOW_NAME), partial(their_plain, SLOW_NAME)),
+        "plain, 20 ms": (partial(our_plain, SLOW_NAME), partial(their_plain, SLOW_NAME)),
         "structured": (our_structured, their_structured),
         "streamed": (our_streamed, their_streamed),
+        "streamed, 20 ms": (partial(our_streamed, SLOW_NAME), partial(their_streamed, SLOW_NAME)),
+        "document, 100 kB": (partial(our_plain, messages=DOCUMENT), partial(their_plain, messages=DOCUMENT)),
+        "image, 2 MB": (partial(our_plain, messages=PICTURE), partial(their_plain, messages=PICTURE)),
     }
 
 
@@ -100,7 +109,7 @@ async def cpu_microseconds(call: Call, count: int, concurrency: int) -> float:
 async def compare(pairs: dict[str, tuple[Call, Call]], count: int, rounds: int) -> None:
     for kind, pair in pairs.items():
         for concurrency in (1, 20):
-            size = count // 5 if (kind, concurrency) == (SLOW_KIND, 1) else count
+            size = count // 5 if kind.endswith("ms") and concurrency == 1 else count
             timings = [[await cpu_microseconds(call, size, concurrency) for call in pair] for _ in range(rounds + 1)]
             # The first round pays for imports and connections.
             mine, other = (statistics.median(column) for column in zip(*timings[1:], strict=True))

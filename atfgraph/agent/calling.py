@@ -105,5 +105,5 @@ class Calling(Node):
             except AccessDenied:
                 return payload.encode(None, "discovery")
 
-        key = execution.journal.key(b"discover", msgspec.json.encode(request))
+        key = execution.journal.key(b"discover", payload.to_json(request))
         return msgspec.json.decode(await execution.recorded(key, "outcome", read), type=list[Capability] | None)

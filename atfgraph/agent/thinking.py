@@ -27,6 +27,12 @@ Tools = Sequence[str | Capability | Tool]
 def _content(content: Content) -> Any:
     if isinstance(content, str):
         return content
+    is_parts = isinstance(content, list | tuple)
+    if wrong := [part for part in content if not isinstance(part, str | dict)] if is_parts else [content]:
+        raise AtfgraphError(
+            f"A question is text, or a list of text and images, not {type(wrong[0]).__name__}. Write data out as text.",
+            code="bad_option",
+        )
     return [{"type": "text", "text": part} if isinstance(part, str) else part for part in content]
 
 
@@ -63,6 +69,10 @@ class Thinking(Lasting):
         **options: Any,
     ) -> Question:
         said = [*([{"role": "system", "content": system}] if system else []), *(messages or ())]
+        if not all(isinstance(message, dict) for message in said):
+            raise AtfgraphError(
+                'messages= is a list of dicts, as in [{"role": "user", "content": "Hi"}].', code="bad_option"
+            )
         if user is not None:
             said.append({"role": "user", "content": _content(user)})
         if not said:

@@ -5,15 +5,19 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from xxhash import xxh3_128_digest
+
 from atfgraph import tracing
 from atfgraph.model import ChatModel, Delta, Message, ModelRouter, Reply
 from atfgraph.model.meter import Meter
 from atfgraph.wire import payload
+from atfgraph.wording import first_line
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
 _NOTHING = contextlib.nullcontext()
+_OPENING = 600
 
 
 @dataclass(slots=True)
@@ -27,9 +31,21 @@ class Question:
     is_own_provider: bool = False  # The call gave it. The agent's may change in a deploy, and records still hold.
 
     def identity(self) -> bytes:
-        """Return what a replay knows the request by."""
+        """Return what a replay knows the request by.
+
+        A secure hash of an image would cost more than sending it. Questions that collide are told apart by their order.
+        """
         model = self.provider.model_name() if self.is_own_provider else self.model
-        return payload.likeness((model, self.messages, getattr(self.schema, "__name__", ""), self.tools, self.options))
+        asked = model, self.messages, getattr(self.schema, "__name__", ""), self.tools, self.options
+        return xxh3_128_digest(payload.likeness(asked))
+
+    def opening(self) -> str:
+        """Quote the start of the last message, for people to know the request by. An image is only named."""
+        content = self.messages[-1].get("content")
+        if isinstance(content, list):
+            parts = (part.get("text", f"[{part.get('type')}]") if isinstance(part, dict) else part for part in content)
+            content = " ".join(str(part)[:_OPENING] for part in parts)
+        return first_line(repr(str(content)[:_OPENING]), _OPENING)
 
     async def complete(self, meter: Meter) -> Reply:
         options = self._options()

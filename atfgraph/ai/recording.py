@@ -19,11 +19,11 @@ from atfgraph.runtime.execution import Execution
 from atfgraph.runtime.expectations import MODEL
 from atfgraph.runtime.journal import SKIPPABLE
 from atfgraph.wire import operations as ops
+from atfgraph.wire import payload
 from atfgraph.wire.fields import NULL
 from atfgraph.wire.ids import new_id
 from atfgraph.wire.usage import CallUsage
 from atfgraph.wire.workers import RecordKind, ReserveModelCall, SaveRecord
-from atfgraph.wording import first_line
 
 _ERROR_FIELDS = ("message", "code", "status", "provider_code", "retryable", "retry_after")
 _THROTTLE_FIELDS = ("message", "key", "retry_after")
@@ -60,11 +60,8 @@ class RecordedCall:
         self._meter = Meter(functools.partial(note, execution, self._name))
         self._is_held = held.get() is not None
         self._is_replayed = self._key in execution.journal.records
-        prompt = (
-            "a prompt that is withheld"  # It may quote an earlier reply, and it can end up in an error.
-            if self._is_held
-            else first_line(repr(question.messages[-1].get("content"))[:700], 600)
-        )
+        # A held prompt may quote an earlier reply, and it can end up in an error.
+        prompt = "a prompt that is withheld" if self._is_held else question.opening()
         self._recorded = _Recorded(prompt, execution.task.attempt)
 
     async def complete(self) -> Reply:
@@ -189,7 +186,7 @@ class RecordedCall:
     def _save(self) -> "asyncio.Future[Any]":
         if self._log:
             self._log.flush()
-        task, value = self._execution.task, msgspec.Raw(msgspec.json.encode(self._recorded))
+        task, value = self._execution.task, msgspec.Raw(payload.to_json(self._recorded))
         kind: RecordKind = "held_model" if self._is_held else "model"
         usage = self._usage(is_answered=self._recorded.error is None)
         request = SaveRecord(task.step_id, task.lease_token, self._key, kind, value, usage)

@@ -84,7 +84,7 @@ class World(Waits):
                 raise APIError(f"{operation.name} needs a server.", code="no_server")
             if field := operation.payload_field:
                 LIMITS.check(getattr(body, field), field)
-            outcome = perform(operation.decode_request(msgspec.json.encode(body)))
+            outcome = perform(operation.decode_request(payload.to_json(body)))
         except msgspec.ValidationError as error:
             outcome = APIError(f"The request is invalid: {error}.")
         except AtfgraphError as error:

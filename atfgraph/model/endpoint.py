@@ -5,11 +5,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, urlsplit
 
-import msgspec
-
 from atfgraph.errors import ModelError, ModelNotConfigured
 from atfgraph.model.connections import shared_pool
 from atfgraph.model.deadline import Deadline
+from atfgraph.wire import payload
 
 if TYPE_CHECKING:
     from atfgraph.model.posting import Poster, Response
@@ -72,7 +71,7 @@ class Endpoint:
     async def post(self, body: dict[str, Any]) -> "Response":
         """Send one request. Call this, and read the response, inside `deadline()`."""
         try:
-            data = msgspec.json.encode(body)
+            data = payload.to_json(body)
         except (TypeError, UnicodeError) as error:
             raise ModelError(f"The messages or options cannot be sent as JSON: {error}") from None
         return await self._poster.post(await shared_pool(self._max_connections), data)

@@ -15,6 +15,7 @@ from aiohttp.http import RawResponseMessage, StreamWriter
 from yarl import URL
 
 _NO_TIMEOUT = ClientTimeout()  # Each model keeps its own deadline.
+_MOST_COPIED = 2**18  # A shorter body is joined to its headers, which saves a system call.
 
 
 class Response:
@@ -65,6 +66,8 @@ class Poster:
             headers[hdrs.CONTENT_LENGTH] = str(len(body))
             writer = StreamWriter(protocol, asyncio.get_running_loop())
             await writer.write_headers(self._first_line, headers)
+            if len(body) > _MOST_COPIED:
+                writer.send_headers()
             await writer.write(body, drain=False)  # A refusal may come before the provider has read it all.
             while True:
                 head, content = await protocol.read()

@@ -8,11 +8,10 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from atfgraph.model import Delta, Message, Reply, ToolCall, prices
 from atfgraph.model.assembly import Assembly, Choice, Frame
 from atfgraph.model.structured import structure_of
+from atfgraph.wire import payload
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -112,4 +111,4 @@ def _as_message(answer: Any) -> Message:
 
 
 def _as_json(value: Any) -> str:
-    return msgspec.json.encode(value, enc_hook=lambda model: model.model_dump(mode="json", by_alias=True)).decode()
+    return payload.to_json(value).decode()

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from atfgraph.errors import AccessDenied, APIError, BudgetExceeded, ConflictError, InvalidPayload, NotFound
+from atfgraph.wire import payload
 from atfgraph.wire.fields import json_field
 
 PUSH = 0  # As a request's id: send no reply. As a reply's: tasks for a standing claim.
@@ -58,7 +59,7 @@ class Refusal(msgspec.Struct):
 
 decode_asked = msgspec.json.Decoder(list[Asked]).decode
 decode_answers = msgspec.json.Decoder(list[Answer]).decode
-encode = msgspec.json.Encoder().encode
+encode = payload.to_json
 
 _BY_STATUS: dict[int, type[APIError]] = {
     401: AccessDenied,

@@ -65,7 +65,8 @@ def _nests_beyond(text: bytes, limit: int) -> bool:
     return any(depth >= limit for depth in accumulate(1 if mark == 0x5B else -1 for mark in outer))
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """Convert what msgspec does not know. That includes a subclass of `str`, which a model's answer is."""
     if hasattr(value, "model_dump") and not isinstance(value, type):
         return value.model_dump(mode="json", by_alias=True)
     if isinstance(value, msgspec.Raw):
@@ -76,10 +77,10 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"it holds a value of type {type(value).__name__}")
 
 
-_encode = msgspec.json.Encoder(enc_hook=_plain).encode
+to_json = msgspec.json.Encoder(enc_hook=plain).encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _decode = msgspec.json.Decoder().decode
-_pack = msgspec.msgpack.Encoder(enc_hook=_plain).encode
+_pack = msgspec.msgpack.Encoder(enc_hook=plain).encode
 _PACKED_NAN_OR_INFINITY = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 
 
@@ -94,10 +95,10 @@ def _may_hold_nan(value: Any) -> bool:
 def encode(value: Any, what: str) -> msgspec.Raw:
     """Return `value` as JSON, or say why `what` cannot be."""
     try:
-        text = _encode(value)
+        text = to_json(value)
         # msgspec writes NaN and infinity as null, which would change the data silently.
         if b"null" in text and _may_hold_nan(value):
-            json.dumps(msgspec.to_builtins(value, enc_hook=_plain, str_keys=True), allow_nan=False)
+            json.dumps(msgspec.to_builtins(value, enc_hook=plain, str_keys=True), allow_nan=False)
     except RecursionError:
         raise InvalidPayload(
             f"The {what} contains itself, or is far past the JSON nesting limit.", code="nesting_too_deep"
@@ -124,11 +125,11 @@ def canonical(payload: msgspec.Raw) -> bytes:
 
 def likeness(value: Any) -> bytes:
     """Return bytes that are equal for equal values in any process. What is not JSON counts only as its type."""
-    try:
-        return msgspec.json.encode(value, enc_hook=_plain, order="deterministic")
-    except (TypeError, ValueError, RecursionError):
+    try:  # MessagePack copies text where JSON would escape it, which is several times as slow.
+        return msgspec.msgpack.encode(value, enc_hook=plain, order="deterministic")
+    except (TypeError, ValueError, OverflowError, RecursionError):
         pass
-    try:  # Its keys or members cannot be sorted as they are.
+    try:  # Its keys or members cannot be sorted as they are, or a number is too large.
         return canonical(encode(value, "value"))
     except InvalidPayload:
         return type(value).__qualname__.encode()

@@ -6,7 +6,16 @@ import contextlib
 import pytest
 from pydantic import BaseModel
 
-from atfgraph import Agent, HTTPChatModel, ModelError, ModelRouter, RetryableError, TraversalFailed, image
+from atfgraph import (
+    Agent,
+    AtfgraphError,
+    HTTPChatModel,
+    ModelError,
+    ModelRouter,
+    RetryableError,
+    TraversalFailed,
+    image,
+)
 from atfgraph.model import Price, set_price
 from atfgraph.testing import ScriptedModel
 from tests.asking.fixtures import start, tokens_of
@@ -188,3 +197,76 @@ async def test_a_stream_that_the_handler_leaves_early_counts_as_a_call(app, host
 
     assert await handle.result() == "one "
     assert (await handle.usage()).calls == 1
+
+
+async def test_an_answer_or_a_piece_of_one_can_be_put_to_a_model(app, host, fixture_model):
+    @app.skill
+    async def ask():
+        draft = await app.ai("Hi")
+        piece = await anext(app.ai_stream(draft))
+        await app.ai([draft, piece], system=draft, messages=[{"role": "assistant", "content": piece}], stop=[piece])
+        return await app.ai(draft, model=ScriptedModel(draft))
+
+    assert await (await start(host, app, "ask")).result() == "You asked: Hi"
+    assert fixture_model.requests[-1]["stop"] == ["You "]
+    assert [turn["content"] for turn in fixture_model.requests[-1]["messages"]] == [
+        "You asked: Hi",
+        "You ",
+        [{"type": "text", "text": "You asked: Hi"}, {"type": "text", "text": "You "}],
+    ]
+
+
+async def test_an_answer_serves_wherever_text_does(app, host):
+    app.model = ScriptedModel(f"{app.name}.echo", "word")
+
+    @app.skill
+    async def echo(text: str):
+        return text
+
+    @app.skill
+    async def use():
+        target, word = await app.ai("Who?"), await app.ai("What?")
+        await app.note(word, tags=[word])
+        await app.record_usage(word, 1, 1)
+        await app.memory.shared(word).set(word + app.name, word)
+        await app.memory.run.set(word, {word: word})
+        child = await app.submit(target, {"text": word}, key=word)
+        return [
+            await app.traverse(target, text=word),
+            await child.result(),
+            await app.once(word, lambda given: given, word),
+            await app.memory.run.list(word),
+            await app.memory.run.get(word),
+            [each.target for each in await app.discover(target)] == [target],
+            (await app.approval(word, timeout=0.01)).approved,
+            (await (await app.submit(target, {"text": word}, delay=60)).cancel(word)).status,
+        ]
+
+    results = await (await start(host, app, "use")).result()
+
+    assert results == ["word", "word", "word", ["word"], {"word": "word"}, True, False, "cancelled"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"user": {"city": "Perth"}}, "not dict"),
+        ({"user": Note(summary="", hours=1)}, "not Note"),
+        ({"user": b"Hi"}, "not bytes"),
+        ({"user": ["Hi", 7]}, "not int"),
+        ({"messages": "Hi"}, "list of dicts"),
+        ({"messages": {"role": "user", "content": "Hi"}}, "list of dicts"),
+        ({"messages": [("user", "Hi")]}, "list of dicts"),
+    ],
+)
+async def test_a_question_of_the_wrong_shape_is_refused_before_it_is_sent(app, fixture_model, arguments, cause):
+    with pytest.raises(AtfgraphError, match=cause) as refusal:
+        await app.ai(**arguments)
+
+    assert (refusal.value.code, fixture_model.calls.total()) == ("bad_option", 0)
+
+
+async def test_a_prompt_is_recorded_by_its_opening_words_and_not_its_images(app):
+    question = app.question(["What is this?", image(b"\x89PNG" + bytes(9000)), "x" * 9000], model=ScriptedModel())
+
+    assert question.opening() == "'What is this? [image_url] ".ljust(599, "x") + "…"
