@@ -1,9 +1,12 @@
 """Reach a provider's chat-completions URL."""
 
 import re
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, urlsplit
+
+import msgspec
+import orjson
 
 from atfgraph.errors import ModelError, ModelNotConfigured
 from atfgraph.model.connections import shared_pool
@@ -14,6 +17,7 @@ if TYPE_CHECKING:
     from atfgraph.model.posting import Poster, Response
 
 _PATH = "/chat/completions"
+_builtin = partial(msgspec.to_builtins, enc_hook=payload.plain)
 
 
 def _however_escaped(character: str) -> str:
@@ -38,6 +42,13 @@ def _header_value(name: str, value: object) -> str:
     if not (isinstance(value, str) and value.strip().expandtabs().isprintable()):
         raise ModelNotConfigured(f"A model's header {name!r} must be one line of text.")
     return value.strip()
+
+
+def _encoded(body: dict[str, Any]) -> bytes:
+    try:  # On an image, orjson is seven times as fast as msgspec.
+        return orjson.dumps(body, _builtin, orjson.OPT_NON_STR_KEYS)
+    except TypeError as error:
+        raise ModelError(f"The messages or options cannot be sent as JSON: {error}") from None
 
 
 class Endpoint:
@@ -70,11 +81,7 @@ class Endpoint:
 
     async def post(self, body: dict[str, Any]) -> "Response":
         """Send one request. Call this, and read the response, inside `deadline()`."""
-        try:
-            data = payload.to_json(body)
-        except (TypeError, UnicodeError) as error:
-            raise ModelError(f"The messages or options cannot be sent as JSON: {error}") from None
-        return await self._poster.post(await shared_pool(self._max_connections), data)
+        return await self._poster.post(await shared_pool(self._max_connections), _encoded(body))
 
     def deadline(self, model: str) -> "Deadline":
         return Deadline(self.url, model, self._timeout)

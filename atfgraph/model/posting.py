@@ -69,6 +69,7 @@ class Poster:
             if len(body) > _MOST_COPIED:
                 writer.send_headers()
             await writer.write(body, drain=False)  # A refusal may come before the provider has read it all.
+            del body  # It may hold images, and the wait is long.
             while True:
                 head, content = await protocol.read()
                 if head.code >= 200 or head.upgrade:

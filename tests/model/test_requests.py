@@ -1,12 +1,16 @@
 """What HTTPChatModel sends, and where."""
 
+from decimal import Decimal
+
 import msgspec
 import pytest
 
 from atfgraph.model import HTTPChatModel, ModelError, ModelNotConfigured, Reply, image, model_from_environment
-from tests.model.provider import DONE, QUESTION, frame, refuses, says, streamed_reply, streams
+from tests.model.provider import DONE, QUESTION, Leg, frame, refuses, says, streamed_reply, streams
 
 PNG = b"\x89PNG\r\n\x1a\n"
+LOOP = []
+LOOP.append(LOOP)
 OLD_CAP = "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead."
 
 
@@ -84,9 +88,23 @@ async def test_a_models_own_key_headers_and_options_go_with_every_call(provider)
     assert provider.requests[0].headers["X-Title"] == "desk"
 
 
-async def test_a_request_that_is_not_json_fails_before_it_is_sent(provider, model):
+async def test_options_are_sent_as_they_look_in_json(provider, model):
+    await model.complete(QUESTION, logit_bias={50256: -100}, stop={"."}, top_p=Decimal("0.5"), leg=Leg(origin="BNE"))
+
+    assert provider.bodies[0] == {
+        "model": "m",
+        "messages": QUESTION,
+        "logit_bias": {"50256": -100},
+        "stop": ["."],
+        "top_p": "0.5",
+        "leg": {"origin": "BNE", "nights": 1},
+    }
+
+
+@pytest.mark.parametrize("content", [object(), "\ud800", LOOP], ids=["an object", "a surrogate", "a loop"])
+async def test_a_request_that_is_not_json_fails_before_it_is_sent(provider, model, content):
     with pytest.raises(ModelError, match="cannot be sent as JSON"):
-        await model.complete([{"role": "user", "content": object()}])
+        await model.complete([{"role": "user", "content": content}])
 
     assert provider.bodies == []
 
