@@ -239,15 +239,20 @@ class ModelError(AtfgraphError):
         code: str | None = None,
         status: int | None = None,
         provider_code: str | None = None,
-        retryable: bool = False,
+        retryable: bool | None = None,
         retry_after: float | None = None,
     ) -> None:
         super().__init__(message, code=code)
         self.status = status
         self.provider_code = provider_code
-        self.retryable = retryable
+        self.retryable = self.is_passing(status or 0) if retryable is None else retryable
         self.retry_after = retry_after
         self.usage: Any = None  # The `TokenUsage` of a failed call that its provider may still bill.
+
+    @staticmethod
+    def is_passing(status: int) -> bool:
+        """Whether an HTTP status tells of trouble that may soon be over."""
+        return status in (408, 409, 425, 429) or (status >= 500 and status != 501)
 
 
 class ModelNotConfigured(ModelError):

@@ -31,7 +31,7 @@ class HandlerOptions(TypedDict, total=False):
     queue_timeout_seconds: float | None
     backoff: tuple[float, float]
     retry_on: type[BaseException] | tuple[type[BaseException], ...]
-    guardrails: Sequence[Guardrail | str]
+    guardrails: Sequence[Guardrail | str | Callable[..., Any]]
     concurrency: int
     concurrency_key: str
     budget: Budget
@@ -60,7 +60,7 @@ class Handler:
         self.tags = list(rest.pop("tags", ()))
         retry_on = rest.pop("retry_on", ())
         self.retry_on: tuple[type[BaseException], ...] = (retry_on,) if isinstance(retry_on, type) else tuple(retry_on)
-        self.guardrails: list[Guardrail | str] = list(rest.pop("guardrails", ()))
+        self.guardrails: list[Guardrail | str | Callable[..., Any]] = list(rest.pop("guardrails", ()))
         self.is_async = inspect.iscoroutinefunction(function)
         self._local_names = local_names
         if "timeout_seconds" in rest:

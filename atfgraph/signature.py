@@ -9,6 +9,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from atfgraph.errors import AtfgraphError, HandlerError
+from atfgraph.wire import payload
 
 _MOST_PROBLEMS = 5
 
@@ -41,7 +42,9 @@ class Signature:
                 self._names.append(parameter.name)
         config = pydantic.ConfigDict(extra="allow" if takes_extra else "forbid", arbitrary_types_allowed=True)
         self._model: type[pydantic.BaseModel] = pydantic.create_model(name, __config__=config, **fields)
-        self._validate = self._model.__pydantic_validator__.validate_python
+        self._validator = self._model.__pydantic_validator__
+        # A strict type takes a date or an enum as text only if Pydantic reads the JSON, which limits its nesting.
+        self._is_strict = "'strict': True" in repr(self._model.__pydantic_core_schema__)
         self._returns = hints.get("return", Any)
 
     def input_schema(self) -> dict[str, Any]:
@@ -57,7 +60,10 @@ class Signature:
     def arguments(self, target: str, value: Any) -> dict[str, Any]:
         """Return the handler's keyword arguments, converted to the hinted types."""
         try:
-            valid = self._validate(value)
+            if self._is_strict:
+                valid = self._validator.validate_json(payload.to_json(value))
+            else:
+                valid = self._validator.validate_python(value)
         except pydantic.ValidationError as error:
             problems = [
                 f"{'.'.join(map(str, problem['loc'])) or 'input'}: {problem['msg']}"

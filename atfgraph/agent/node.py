@@ -106,14 +106,21 @@ class Node:
 
     def guardrails_of(self, handler: Handler) -> list[Guardrail]:
         """Names are looked up late, as a guardrail may be defined below the capability that names it."""
-        for each in handler.guardrails:
-            if not isinstance(each, Guardrail) and each not in self.guardrails:
-                near = difflib.get_close_matches(str(each), self.guardrails, 1)
-                hint = f'Did you mean "{near[0]}"?' if near else "Register it with @app.guardrail."
+        return [each if isinstance(each, Guardrail) else self._guardrail(handler, each) for each in handler.guardrails]
+
+    def _guardrail(self, handler: Handler, named: str | Callable[..., Any]) -> Guardrail:
+        if isinstance(named, str) and named in self.guardrails:
+            return self.guardrails[named]
+        if same := [each for each in self.guardrails.values() if each.check is named]:
+            if len(same) > 1:
                 raise AtfgraphError(
-                    f"{handler.name} names an unknown guardrail, {each!r}. {hint}", code="unknown_guardrail"
+                    f"{handler.name} lists a function that is registered as several guardrails. List their names.",
+                    code="unknown_guardrail",
                 )
-        return [self.guardrails[each] if isinstance(each, str) else each for each in handler.guardrails]
+            return same[0]
+        near = difflib.get_close_matches(str(named), self.guardrails, 1)
+        hint = f'Did you mean "{near[0]}"?' if near else "Register it with @app.guardrail."
+        raise AtfgraphError(f"{handler.name} names an unknown guardrail, {named!r}. {hint}", code="unknown_guardrail")
 
     def definitions(self) -> list[Definition]:
         """Describe the capabilities, and so find at start-up whatever is wrong with them."""

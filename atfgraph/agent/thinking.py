@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from atfgraph.agent.lasting import Lasting
 from atfgraph.ai.conversation import Conversation, Text
 from atfgraph.ai.counting import as_stored, count
+from atfgraph.ai.messages import Content, messages_of
 from atfgraph.ai.question import Question
 from atfgraph.ai.tools import Tool, Toolbox, look_up, one_version_each
 from atfgraph.context import handlers_loop, on_handlers_loop, running
@@ -20,20 +21,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 M = TypeVar("M", bound="BaseModel")
-Content = str | Sequence[Any]  # Text, or parts such as ["What is this?", image(path)].
 Tools = Sequence[str | Capability | Tool]
-
-
-def _content(content: Content) -> Any:
-    if isinstance(content, str):
-        return content
-    is_parts = isinstance(content, list | tuple)
-    if wrong := [part for part in content if not isinstance(part, str | dict)] if is_parts else [content]:
-        raise AtfgraphError(
-            f"A question is text, or a list of text and images, not {type(wrong[0]).__name__}. Write data out as text.",
-            code="bad_option",
-        )
-    return [{"type": "text", "text": part} if isinstance(part, str) else part for part in content]
 
 
 @on_handlers_loop
@@ -68,19 +56,14 @@ class Thinking(Lasting):
         model: ChatModel | str | None = None,
         **options: Any,
     ) -> Question:
-        said = [*([{"role": "system", "content": system}] if system else []), *(messages or ())]
-        if not all(isinstance(message, dict) for message in said):
-            raise AtfgraphError(
-                'messages= is a list of dicts, as in [{"role": "user", "content": "Hi"}].', code="bad_option"
-            )
-        if user is not None:
-            said.append({"role": "user", "content": _content(user)})
-        if not said:
-            raise AtfgraphError("A model needs a question, or messages=.", code="bad_option")
+        said = messages_of(system, messages, user)
         chosen = self.model if model is None else model
         name = chosen if isinstance(chosen, str) else None
         provider = next((each for each in (model, self.model) if each is not None and not isinstance(each, str)), None)
         options = {key: value for key, value in options.items() if value is not None}
+        for key, value in options.items():
+            if isinstance(value, type):
+                raise AtfgraphError(f"{key}= cannot be a class. For a typed answer, use schema=.", code="bad_option")
         provider = provider or model_from_environment(name)
         return Question(provider, name, said, schema, None, options, is_own_provider=provider is model)
 

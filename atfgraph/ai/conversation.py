@@ -1,7 +1,6 @@
 """Ask a model, run the tools that it calls, and ask again until it answers."""
 
 import asyncio
-import contextlib
 import itertools
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Self
@@ -23,6 +22,7 @@ from atfgraph.errors import (
 from atfgraph.joins.join import Call
 from atfgraph.model import Delta, Reply, TokenUsage, ToolCall
 from atfgraph.model.meter import Meter
+from atfgraph.runtime.streams import OpenStreams
 
 if TYPE_CHECKING:
     from atfgraph.agent.calling import Calling
@@ -71,11 +71,16 @@ class Conversation:
     async def stream(self) -> AsyncGenerator[Delta, None]:
         """Yield every turn's deltas. The last of each turn carries that turn's reply."""
         execution, question = self._execution, self._question
+        streams = execution.streams if execution else OpenStreams()
         for turn in itertools.count(1):
-            deltas = RecordedCall(execution, question).stream() if execution else question.stream(Meter())
-            async with contextlib.aclosing(deltas):
+            deltas = streams.add(RecordedCall(execution, question).stream() if execution else question.stream(Meter()))
+            try:
                 async for delta in deltas:
                     yield delta
+            finally:
+                await streams.release(deltas)
+            if execution and delta.reply is None:
+                execution.require_lease()  # Its step has ended and closed it, so the text is not whole.
             assert delta.reply is not None
             if not delta.reply.tool_calls:
                 return

@@ -97,6 +97,8 @@ def as_text(value: Any) -> str:
 
 def one_version_each(tools: Sequence[T]) -> list[T]:
     """Discovery lists each version of a target, the highest first. A model is shown the first that has a worker."""
+    if isinstance(tools, str):
+        raise AtfgraphError(f'tools= is a list, as in tools=["{tools}"].', code="bad_option")
     best: dict[str, Capability] = {}
     for tool in tools:
         if isinstance(tool, Capability) and tool.live_workers:
@@ -108,6 +110,12 @@ async def look_up(agent: "Calling", tool: Tool | Capability | str, version: str 
     tool = tool if isinstance(tool, Tool) else Tool(tool)
     if isinstance(tool.target, Capability):
         target, version = tool.target.target, tool.target.version  # The version whose schema the model is shown.
+    elif not isinstance(tool.target, str):
+        raise AtfgraphError(
+            f'A tool is a target such as "maps.route", a Capability or a Tool, not a {type(tool.target).__name__}. '
+            "Declare a function with @app.skill, and list its name.",
+            code="bad_option",
+        )
     else:
         target = agent.target_for(tool.target)
     name = tool.name or function_name(target)[-LONGEST_NAME:]

@@ -35,7 +35,8 @@ class Deadline:
             )
             failure.usage = TokenUsage(model=self._model)  # The model was most likely at work.
             return failure
-        if isinstance(error, ClientError | HttpProcessingError | OSError):
+        was_closed = isinstance(error, RuntimeError) and str(error) == "Connection closed."  # After a malformed chunk.
+        if was_closed or isinstance(error, ClientError | HttpProcessingError | OSError):
             # aiohttp's own messages can hold the full URL and bytes of the response.
             underlying = getattr(error, "os_error", None) or getattr(error, "certificate_error", None)
             cause = getattr(underlying, "strerror", None) or type(error).__name__

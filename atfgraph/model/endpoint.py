@@ -1,12 +1,9 @@
 """Reach a provider's chat-completions URL."""
 
 import re
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, urlsplit
-
-import msgspec
-import orjson
 
 from atfgraph.errors import ModelError, ModelNotConfigured
 from atfgraph.model.connections import shared_pool
@@ -17,7 +14,6 @@ if TYPE_CHECKING:
     from atfgraph.model.posting import Poster, Response
 
 _PATH = "/chat/completions"
-_builtin = partial(msgspec.to_builtins, enc_hook=payload.plain)
 
 
 def _however_escaped(character: str) -> str:
@@ -45,9 +41,9 @@ def _header_value(name: str, value: object) -> str:
 
 
 def _encoded(body: dict[str, Any]) -> bytes:
-    try:  # On an image, orjson is seven times as fast as msgspec.
-        return orjson.dumps(body, _builtin, orjson.OPT_NON_STR_KEYS)
-    except TypeError as error:
+    try:
+        return payload.long_to_json(body)
+    except (TypeError, ValueError, RecursionError) as error:
         raise ModelError(f"The messages or options cannot be sent as JSON: {error}") from None
 
 
@@ -62,14 +58,18 @@ class Endpoint:
         self._host = parts.netloc.rpartition("@")[2]
         self.url = f"{parts.scheme}://{self._host}{parts.path}"  # Safe to show: no password and no query.
 
+        if not isinstance(api_key, str | None):
+            raise ModelNotConfigured("A model's API key must be a str. For a SecretStr, call get_secret_value().")
         api_key = (api_key or "").strip()  # A key read from a file often ends in a newline.
-        if api_key and (parts.username or not api_key.isprintable()):
-            raise ModelNotConfigured("A model's API key must be one line, and cannot go with a login in the URL.")
+        if not api_key.isprintable():
+            raise ModelNotConfigured("A model's API key must be one line.")
         headers = {name: _header_value(name, value) for name, value in headers.items()}
         self._headers = {"Content-Type": "application/json"}
         if api_key:
             self._headers["Authorization"] = f"Bearer {api_key}"
         self._headers |= headers
+        if (parts.username or parts.password) and "authorization" in map(str.lower, self._headers):
+            raise ModelNotConfigured("A login in a model's URL cannot go with an API key or an Authorization header.")
 
         in_query = (pair.partition("=")[2] for pair in parts.query.split("&"))
         tokens = (value.rpartition(" ")[2] for value in headers.values())  # As in "Bearer KEY".
@@ -78,6 +78,10 @@ class Endpoint:
         self._secrets += [value for value in (*headers.values(), *tokens, *in_query) if len(value) >= 12]
         self._timeout = timeout
         self._max_connections = max_connections
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The poster refers to an event loop, which cannot be copied."""
+        return {name: value for name, value in vars(self).items() if name != "_poster"}
 
     async def post(self, body: dict[str, Any]) -> "Response":
         """Send one request. Call this, and read the response, inside `deadline()`."""

@@ -18,7 +18,6 @@ logger = logging.getLogger("atfgraph.model")
 
 _NO_CREDIT = re.compile(r"insufficient[_ ](quota|credit|balance)|billing_hard_limit|credit balance", re.I)
 _TOO_LONG = re.compile(r"context[_ ](length|size|window)", re.I)
-_PASSING_STATUSES = {408, 409, 425, 429}
 _ADVICE = {
     401: "Check the API key (ATFGRAPH_MODEL_API_KEY, or api_key=).",
     403: "Check that the API key may use this model.",
@@ -46,8 +45,7 @@ def provider_error(
     code = next((code for code in codes if code and code != str(status)), None)
 
     no_credit = status == 402 or bool(_NO_CREDIT.search(text))
-    passing = status in _PASSING_STATUSES or (status >= 500 and status != 501)
-    retryable = not no_credit and (passing or (status == 200 and code != "invalid_request_error"))
+    retryable = not no_credit and (ModelError.is_passing(status) or (status == 200 and code != "invalid_request_error"))
 
     outcome = "an error inside HTTP 200" if status == 200 else f"HTTP {status}"
     sentences = [f'{endpoint.url} answered {outcome}{f" ({code})" if code else ""} for model "{request["model"]}".']

@@ -16,6 +16,10 @@ def image(
         if not source.lower().startswith(("http://", "https://", "data:")):
             raise ValueError("An image given as a string must be an http, https or data URL. For a file, pass a Path.")
         url = source
+    elif not isinstance(source, Path | bytes | bytearray):
+        raise TypeError(
+            f"An image is a URL, a Path or bytes, not a {type(source).__name__}. From a file, pass .read()."
+        )
     else:
         data = source.read_bytes() if isinstance(source, Path) else source
         url = f"data:{media_type or _media_type_of(data)};base64,{b64encode(data).decode()}"

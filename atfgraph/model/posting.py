@@ -7,7 +7,7 @@ version, and tests/model/test_http.py covers what is asked of them.
 
 import asyncio
 from collections.abc import Mapping
-from typing import Self, cast
+from typing import Self
 
 from aiohttp import BaseConnector, ClientRequest, ClientTimeout, StreamReader, hdrs
 from aiohttp.connector import Connection
@@ -15,15 +15,16 @@ from aiohttp.http import RawResponseMessage, StreamWriter
 from yarl import URL
 
 _NO_TIMEOUT = ClientTimeout()  # Each model keeps its own deadline.
-_MOST_COPIED = 2**18  # A shorter body is joined to its headers, which saves a system call.
+_LONG_BODY = 2**18
 
 
 class Response:
     """Read `content` inside `with response:`, which drops the connection if any of it is still to come."""
 
-    def __init__(self, connection: Connection, head: RawResponseMessage, content: StreamReader) -> None:
+    def __init__(self, connection: Connection, head: RawResponseMessage, content: StreamReader, was_long: bool) -> None:
         self.status, self.headers, self.content = head.code, head.headers, content
         self._connection = connection
+        self._may_be_sending = was_long and head.code != 200  # A refusal can come before the request is all read.
         content.on_eof(self._release)
 
     @property
@@ -39,7 +40,7 @@ class Response:
     def _release(self) -> None:
         # llama.cpp offers keep-alive and then hangs up after each stream, which would fail a call that follows at once.
         hangs_up = self.headers.get(hdrs.SERVER) == "llama.cpp" and self.content_type == "text/event-stream"
-        if hangs_up or _is_sending(self._connection):
+        if hangs_up or self._may_be_sending:
             _drop(self._connection)
         else:
             self._connection.release()
@@ -66,24 +67,20 @@ class Poster:
             headers[hdrs.CONTENT_LENGTH] = str(len(body))
             writer = StreamWriter(protocol, asyncio.get_running_loop())
             await writer.write_headers(self._first_line, headers)
-            if len(body) > _MOST_COPIED:
+            if is_long := len(body) > _LONG_BODY:  # A short one is joined to its headers, which saves a system call.
                 writer.send_headers()
-            await writer.write(body, drain=False)  # A refusal may come before the provider has read it all.
+            await writer.write(body, drain=False)
             del body  # It may hold images, and the wait is long.
             while True:
                 head, content = await protocol.read()
                 if head.code >= 200 or head.upgrade:
-                    return Response(connection, head, content)
+                    return Response(connection, head, content, is_long)
         except BaseException:
             _drop(connection)
             raise
 
 
-def _is_sending(connection: Connection) -> bool:
-    return connection.transport is not None and connection.transport.get_write_buffer_size() > 0
-
-
 def _drop(connection: Connection) -> None:
-    if _is_sending(connection):  # Closing would first send the rest, and the provider would bill for it.
-        cast(asyncio.Transport, connection.transport).abort()
+    if transport := connection.transport:
+        transport.abort()  # Closing would first send the rest of a long request, and the provider would bill for it.
     connection.close()

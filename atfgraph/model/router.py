@@ -70,6 +70,10 @@ class ModelRouter:
         """
         if not name or ":" in name or name in self._routes:
             raise ValueError(f'"{name}" cannot name a route. Choose a name that is new and has no colon.')
+        if not hasattr(provider, "complete"):
+            raise TypeError(
+                f'Route "{name}" needs a provider, such as HTTPChatModel(url, name), not a {type(provider).__name__}.'
+            )
         route = self._routes[name] = Route(
             name=name,
             provider=provider,

@@ -25,9 +25,10 @@ Q = TypeVar("Q", SubmitChild, BeginWait)
 def child_request(
     execution: Execution, target: str, input: Any, version: str | None = None, key: str | None = None
 ) -> SubmitChild:
-    body = payload.encode({} if input is None else input, "input")
+    input = {} if input is None else input
+    body = payload.encode_input(input)
     if key is None:
-        key = execution.journal.key(b"call", target.encode(), (version or "").encode(), payload.canonical(body))
+        key = execution.journal.key(b"call", target.encode(), (version or "").encode(), payload.likeness(input))
         expected = not key.startswith(SKIPPABLE)
     else:
         key, expected = f"named:{key}", False

@@ -19,6 +19,7 @@ from atfgraph.runtime.expectations import Expectations
 from atfgraph.runtime.invocation import invoke
 from atfgraph.runtime.journal import GIVEN_UP_MARK, PROGRESS_MARK, Journal
 from atfgraph.runtime.permits import Holder, Permits, Standing
+from atfgraph.runtime.streams import OpenStreams
 from atfgraph.runtime.threads import Threads
 from atfgraph.transport.channel import StepChannel, all_items
 from atfgraph.wire import operations as ops
@@ -135,6 +136,12 @@ class Execution(Holder):
         if self.standing is not Standing.GONE:
             self.hand_back()
             self.host.permits.leave(self)
+        if "streams" in self.__dict__:
+            self.streams.close()
+
+    @functools.cached_property
+    def streams(self) -> OpenStreams:
+        return OpenStreams()
 
     def time_out(self) -> None:
         self._fail(

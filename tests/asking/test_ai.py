@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
@@ -252,7 +253,13 @@ async def test_an_answer_serves_wherever_text_does(app, host):
     [
         ({"user": {"city": "Perth"}}, "not dict"),
         ({"user": Note(summary="", hours=1)}, "not Note"),
-        ({"user": b"Hi"}, "not bytes"),
+        ({"user": b"Hi"}, r"not bytes. Wrap an image"),
+        ({"user": ["What is this?", Path("gate.png")]}, "Wrap an image"),
+        ({"user": [{"role": "user", "content": "Hi"}]}, "as messages="),
+        ({"messages": [{"role": "assistant", "content": Note(summary="", hours=1)}]}, "model_dump_json"),
+        ({"user": "Hi", "response_format": Note}, "use schema="),
+        ({"user": "Hi", "tools": "maps.route"}, "is a list"),
+        ({"user": "Hi", "tools": [print]}, "@app.skill"),
         ({"user": ["Hi", 7]}, "not int"),
         ({"messages": "Hi"}, "list of dicts"),
         ({"messages": {"role": "user", "content": "Hi"}}, "list of dicts"),
@@ -270,3 +277,22 @@ async def test_a_prompt_is_recorded_by_its_opening_words_and_not_its_images(app)
     question = app.question(["What is this?", image(b"\x89PNG" + bytes(9000)), "x" * 9000], model=ScriptedModel())
 
     assert question.opening() == "'What is this? [image_url] ".ljust(599, "x") + "…"
+
+
+def test_text_and_images_are_written_the_same_way_in_every_message(app):
+    photo, text = image("https://example.com/gate.png"), {"type": "text", "text": "Look"}
+    earlier = [{"role": "user", "content": ["Look", photo]}, {"role": "assistant", "content": None}]
+
+    question = app.question(photo, system=["Look"], messages=earlier, model=ScriptedModel())
+
+    assert [message["content"] for message in question.messages] == [[text], [text, photo], None, [photo]]
+    assert earlier[0]["content"][0] == "Look"
+
+
+async def test_a_scripted_outage_falls_back_as_a_real_one_does(app):
+    app.model = ModelRouter()
+    app.model.register("main", ScriptedModel(ModelError("Down", status=503)), fallbacks=["spare"])
+    app.model.register("spare", ScriptedModel("Here."))
+
+    assert await app.ai("Anyone?") == "Here."
+    assert not ModelError("Bad", status=400).retryable

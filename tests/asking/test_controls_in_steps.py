@@ -1,12 +1,22 @@
 """Limiters and caches that the runs of one worker share."""
 
 import asyncio
+import contextlib
 
 import pytest
 
-from atfgraph import HTTPChatModel, ModelRouter, RateLimiter, ResultCache, current_context, retry_rate_limited
+from atfgraph import (
+    ConflictError,
+    HTTPChatModel,
+    ModelRouter,
+    RateLimiter,
+    ResultCache,
+    TraversalFailed,
+    current_context,
+    retry_rate_limited,
+)
 from atfgraph.controls import RateLimitPolicy
-from tests.asking.fixtures import until_parked
+from tests.asking.fixtures import start, until_parked
 from tests.support.waiting import forever, until
 
 LEGS = [{"origin": "BNE", "destination": to} for to in ("SYD", "MEL", "SYD")]
@@ -114,3 +124,25 @@ async def test_a_waiter_takes_over_when_the_calculating_step_ends(app, server, c
 
 async def is_waiting(handle):
     return (await handle.get()).status == "waiting"
+
+
+@pytest.mark.parametrize("ending", ["raises", "returns"])
+async def test_a_stream_that_a_handler_left_open_gives_back_its_permit(app, host, fixture_model, ending):
+    limiter, kept = RateLimiter(default=RateLimitPolicy(concurrency=1)), []
+    app.model = ModelRouter(limiter=limiter)
+    app.model.register("main", HTTPChatModel(fixture_model.url, "fixture-fast"))
+
+    @app.skill
+    async def peek():
+        kept.append(app.ai_stream("One two three"))
+        await anext(kept[0])
+        assert limiter.stats("model:main").active == 1
+        if ending == "raises":
+            raise ValueError("That will not do.")
+
+    with pytest.raises(TraversalFailed, match="will not do") if ending == "raises" else contextlib.nullcontext():
+        await (await start(host, app, "peek")).result()
+
+    await until(lambda: limiter.stats("model:main").active == 0, "the permit")
+    with pytest.raises(ConflictError, match="has ended"):  # The text that was read must not pass for the whole.
+        await anext(kept[0])

@@ -109,6 +109,24 @@ async def test_an_unknown_guardrail_name_stops_the_worker_from_starting(support,
         await serve(support)
 
 
+async def test_a_registered_check_can_be_listed_as_its_function(app):
+    @app.guardrail("short", phase="input")
+    def judge(value):
+        return len(value["text"]) < 3
+
+    @app.skill(guardrails=[judge])
+    async def echo(text: str):
+        return text
+
+    assert await app.call_local("echo", text="Hi") == "Hi"
+    with pytest.raises(AtfgraphError, match="short"):
+        await app.call_local("echo", text="Hello")
+
+    app.guardrail("short_output")(judge)
+    with pytest.raises(AtfgraphError, match="several guardrails"):
+        app.definitions()
+
+
 @pytest.mark.parametrize("guardrail", REFUSERS, ids=lambda each: each.name)
 async def test_refused_output_shows_nowhere_in_the_run(app, host, guardrail):
     app.model = ScriptedModel(f"Use {SECRET} now", repeat=True)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import signal
+from datetime import UTC, datetime
 
 from atfgraph import ModelError, ModelRouter, RateLimiter, RateLimitExceeded, RateLimitPolicy, ResultCache
 from atfgraph.testing import Sandbox, ScriptedModel
@@ -259,3 +260,51 @@ async def test_a_cancelled_call_is_made_after_all_if_the_replay_does_not_cancel_
         return asking.result()
 
     assert (await replayed(app, "fickle"))[0] == "at last"
+
+
+async def test_a_replay_in_another_process_makes_the_same_calls_with_sets(
+    processes, client, served, label, fixture_model
+):
+    module = processes.module(
+        label,
+        """
+        import pydantic
+
+        class Tags(pydantic.BaseModel):
+            words: set[str]
+
+        @app.skill
+        async def save(tags: list[Tags], plain: set[str]):
+            mark("saved")
+
+        @app.traversal
+        async def plan():
+            words = set("abcdefgh")
+            await app.ai("Plain", stop=words, logit_bias={7: -1})
+            await app.traverse("save", tags=[Tags(words=words)], plain=words)
+            mark("asked")
+            await gate("go")
+        """,
+    )
+    worker = processes.worker(module, PYTHONHASHSEED="1")
+    await served(f"{label}.plan")
+    handle = await client.submit(f"{label}.plan")
+    await until(lambda: "asked" in processes.marks(), "the calls")
+
+    worker.send_signal(signal.SIGKILL)
+    processes.open_gate("go")
+    processes.worker(module, PYTHONHASHSEED="2")
+
+    await handle.result()
+    assert (processes.marks(), fixture_model.calls.total()) == (["saved", "asked", "asked"], 1)
+
+
+def test_a_question_is_known_by_its_json_and_that_does_not_change(app):
+    def identity(**fields):
+        return app.question(messages=[{"role": "user", "content": "Hi", **fields}], model="m").identity().hex()
+
+    app.model = ScriptedModel()
+    live = {"signature": b"ok", "at": datetime(2030, 1, 1, tzinfo=UTC), "scores": {1: 0.5}}
+
+    assert identity(**live) == identity(scores={"1": 0.5}, at="2030-01-01T00:00:00Z", signature="b2s=")
+    assert identity() == "57ad6e2c42bfd2af9fdc7abfc1b7df9f"  # Stored replies are found by it.

@@ -118,6 +118,27 @@ async def test_a_broken_response_is_a_model_error_and_frees_its_connection(liste
         assert "private" not in str(raised.value)
 
 
+async def test_a_malformed_chunk_behind_a_slow_reader_is_a_model_error(listen):
+    event = b'data: {"choices": [{"delta": {"content": "Hi"}}]}\n\n'
+    is_behind, is_dropped = asyncio.Event(), asyncio.Event()
+
+    async def talk(reader, writer):
+        await read_request(reader)
+        writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n" % (len(event), event))
+        await is_behind.wait()
+        writer.write(b"zz\r\n")
+        await reader.read()
+        is_dropped.set()
+
+    stream = HTTPChatModel(f"http://{await listen(talk)}", "m", timeout=5).stream(QUESTION)
+    assert await anext(stream) == "Hi"
+    is_behind.set()
+    await is_dropped.wait()
+
+    with pytest.raises(ModelError, match="The connection to"):
+        await anext(stream)
+
+
 async def test_a_refusal_with_no_body_keeps_its_status(listen):
     address = await listen(once(b"HTTP/1.1 204 No Content\r\n\r\n"))
 
@@ -137,29 +158,6 @@ async def test_long_and_short_requests_share_a_connection(listen):
     assert [str(await model.complete(asked)) for asked in (LONG_QUESTION, QUESTION)] == ["Hi.", "Hi."]
     assert [head[""] for head in heads] == ["POST /v1/chat/completions HTTP/1.1"] * 2
     assert len(connections) == 1
-
-
-@pytest.mark.parametrize(
-    ("sent", "error"),
-    [(response(b"{}", status=b"413 Too Large"), "HTTP 413"), (b"", "did not answer")],
-    ids=["refused", "timed out"],
-)
-async def test_a_request_that_the_provider_stops_reading_is_dropped(listen, sent, error):
-    given_up, lengths = asyncio.Event(), []
-
-    async def talk(reader, writer):
-        await read_head(reader)
-        writer.write(sent)
-        await given_up.wait()
-        lengths.append(len(await reader.read()))
-
-    model = HTTPChatModel(f"http://{await listen(talk)}", "m", timeout=0.5 if not sent else 10)
-    with pytest.raises(ModelError, match=error):
-        await model.complete(LONG_QUESTION)
-    given_up.set()
-
-    await until(lambda: lengths, "the connection to close")
-    assert lengths[0] < 20_000_000
 
 
 async def test_a_stream_that_has_all_arrived_frees_its_connection_before_it_is_read(provider):
@@ -214,17 +212,55 @@ async def test_a_proxy_gets_the_whole_url_and_its_own_login(listen, monkeypatch)
 
 
 @pytest.fixture
-async def secure(listen, tmp_path):
-    """A provider on HTTPS: its address, its certificate and the heads of its requests."""
+def tls(tmp_path, monkeypatch):
+    """What a provider on HTTPS listens with, and its certificate."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     certificate, key = self_signed(tmp_path)
-    context, heads = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), []
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(certificate, key)
-    return await listen(answering(heads), ssl=context), certificate, heads
+    return context, certificate
+
+
+@pytest.fixture
+async def secure(listen, tls):
+    """A provider on HTTPS: its address, its certificate and the heads of its requests."""
+    heads = []
+    return await listen(answering(heads), ssl=tls[0]), tls[1], heads
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+@pytest.mark.parametrize("ending", ["refused", "cancelled"])
+async def test_a_long_request_that_has_ended_is_sent_no_further(listen, tls, monkeypatch, scheme, ending):
+    begun, ended, lengths = asyncio.Event(), asyncio.Event(), []
+
+    async def talk(reader, writer):
+        await read_head(reader)
+        begun.set()
+        writer.write(response(b"{}", status=b"413 Too Large") if ending == "refused" else b"")
+        await ended.wait()
+        length = 0
+        with contextlib.suppress(OSError):
+            while data := await reader.read(1 << 20):
+                length += len(data)
+        lengths.append(length)
+
+    # aiohttp reads SSL_CERT_FILE once, at import.
+    monkeypatch.setattr("aiohttp.connector._SSL_CONTEXT_VERIFIED", ssl.create_default_context(cafile=tls[1]))
+    address = await listen(talk, ssl=tls[0] if scheme == "https" else None)
+    call = asyncio.create_task(HTTPChatModel(f"{scheme}://{address}", "m").complete(LONG_QUESTION))
+    await begun.wait()
+    if ending == "cancelled":
+        call.cancel()
+    with pytest.raises(ModelError if ending == "refused" else asyncio.CancelledError):
+        await call
+    ended.set()
+
+    await until(lambda: lengths, "the connection to close")
+    assert lengths[0] < 20_000_000
 
 
 async def test_a_provider_is_sent_nothing_until_its_certificate_is_trusted(secure, monkeypatch):
     address, certificate, heads = secure
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
 
     assert (await python_output(ASK, f"https://{address}")).count("certificate verify failed") == 2
     assert heads == []

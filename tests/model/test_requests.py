@@ -1,11 +1,22 @@
 """What HTTPChatModel sends, and where."""
 
+import copy
+import io
 from decimal import Decimal
 
 import msgspec
 import pytest
+from pydantic import SecretStr
 
-from atfgraph.model import HTTPChatModel, ModelError, ModelNotConfigured, Reply, image, model_from_environment
+from atfgraph.model import (
+    HTTPChatModel,
+    ModelError,
+    ModelNotConfigured,
+    ModelRouter,
+    Reply,
+    image,
+    model_from_environment,
+)
 from tests.model.provider import DONE, QUESTION, Leg, frame, refuses, says, streamed_reply, streams
 
 PNG = b"\x89PNG\r\n\x1a\n"
@@ -64,6 +75,32 @@ def test_a_header_that_is_not_one_line_of_text_is_named(value):
         HTTPChatModel("http://127.0.0.1", "m", headers={"X-Key": value})
 
 
+@pytest.mark.parametrize("login", ["me:word", ":word"])
+@pytest.mark.parametrize("other", [{"api_key": "key"}, {"headers": {"authorization": "Token key"}}], ids=str)
+def test_a_login_in_the_url_cannot_go_with_another(login, other):
+    with pytest.raises(ModelNotConfigured, match="cannot go with"):
+        HTTPChatModel(f"http://{login}@127.0.0.1", "m", **other)
+
+
+async def test_a_model_that_has_been_used_can_be_copied(model):
+    await model.complete(QUESTION)
+
+    assert str(await copy.deepcopy(model).complete(QUESTION)) == "Hi."
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda: HTTPChatModel("http://127.0.0.1", "m", SecretStr("key")), "get_secret_value"),
+        (lambda: image(io.BytesIO(PNG)), "not a BytesIO"),
+        (lambda: ModelRouter().register("main", "gpt-4o"), "needs a provider"),
+    ],
+)
+def test_a_value_of_the_wrong_type_is_named(mistake, advice):
+    with pytest.raises((TypeError, ModelNotConfigured), match=advice):
+        mistake()
+
+
 async def test_only_the_options_that_were_given_are_sent(provider, model):
     await model.complete(QUESTION, tools=[], schema=None, max_tokens=None)
     await model.complete(QUESTION, model="other", temperature=0, seed=4)
@@ -99,6 +136,8 @@ async def test_options_are_sent_as_they_look_in_json(provider, model):
         "top_p": "0.5",
         "leg": {"origin": "BNE", "nights": 1},
     }
+    await model.complete(QUESTION, seed=10**20)
+    assert provider.bodies[1]["seed"] == 10**20
 
 
 @pytest.mark.parametrize("content", [object(), "\ud800", LOOP], ids=["an object", "a surrogate", "a loop"])

@@ -1,0 +1,60 @@
+"""Put what a caller wrote into the messages that providers take, or say what is wrong with it."""
+
+import inspect
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from atfgraph.errors import AtfgraphError
+from atfgraph.model import Message
+
+Content = str | Sequence[Any]  # Text, or parts such as ["What is this?", image(path)].
+
+
+def messages_of(system: Content | None, earlier: Sequence[Message] | None, user: Content | None) -> list[Message]:
+    messages = [{"role": "system", "content": _content(system)}] if system else []
+    for message in earlier or ():
+        if not isinstance(message, dict):
+            raise _refusal('messages= is a list of dicts, as in [{"role": "user", "content": "Hi"}].')
+        content = message.get("content")
+        is_ready = content is None or isinstance(content, str)
+        messages.append(message if is_ready else message | {"content": _content(content)})
+    if user is not None:
+        messages.append({"role": "user", "content": _content(user)})
+    if not messages:
+        raise _refusal("A model needs a question, or messages=.")
+    return messages
+
+
+def _content(content: object) -> Any:
+    if isinstance(content, str):
+        return content
+    if isinstance(content, Sequence) and not isinstance(content, bytes):
+        return [_part(part) for part in content]
+    if isinstance(content, dict) and "type" in content:
+        return [content]
+    raise _misfit(content)
+
+
+def _part(part: object) -> dict[str, Any]:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    if isinstance(part, dict) and "role" not in part:
+        return part
+    raise _misfit(part)
+
+
+def _misfit(part: object) -> AtfgraphError:
+    if isinstance(part, dict) and "role" in part:
+        advice = "Give a conversation as messages=."
+    elif isinstance(part, bytes | os.PathLike):
+        advice = "Wrap an image in image(…)."
+    elif inspect.isawaitable(part):
+        advice = "Is an await missing?"
+    else:
+        advice = "Write data out as text, as with model_dump_json() or json.dumps()."
+    return _refusal(f"A message holds text and images, not {type(part).__name__}. {advice}")
+
+
+def _refusal(message: str) -> AtfgraphError:
+    return AtfgraphError(message, code="bad_option")
