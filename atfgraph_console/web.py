@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import signal
 import socket
 from collections.abc import Callable
 from typing import Any
@@ -63,6 +64,9 @@ def serve(
         server.stop()
 
     def ready() -> None:
+        # Twisted leaves the launcher's SIGINT handler in place, and would swallow the SystemExit that it raises.
+        for signal_number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(signal_number, reactor.sigTerm)  # type: ignore[attr-defined]
         listening()
         tasks.append(twisted_loop.create_task(watch()))
 

@@ -1,11 +1,13 @@
 """Starting and stopping `atfg server`."""
 
 import asyncio
+import contextlib
 import os
 import re
 import signal
 import socket
 import sys
+import threading
 import urllib.request
 from pathlib import Path
 
@@ -34,6 +36,32 @@ async def test_nothing_is_left_running_however_the_server_is_stopped(processes, 
     assert await asyncio.to_thread(process.wait, 20) == status
     await until(lambda: not is_alive(postgres) and not sockets.exists(), "PostgreSQL to go")
     assert "Traceback" not in process.output()
+
+
+async def test_ctrl_c_stops_a_server_that_is_busy_reading(processes, tmp_path):
+    """Twisted logs and drops whatever is raised while it reads, so a signal's handler must not raise."""
+    home = Server(tmp_path / "home")
+    process = processes.start(ATFG, "server", "--port", home.port, **home.environment)
+    await until(lambda: "Console" in process.output(), "the server", 120)
+    request, is_busy = (
+        b"GET /health HTTP/1.1\r\nHost: 127.0.0.1\r\nTransfer-Encoding: chunked\r\n\r\n",
+        threading.Event(),
+    )
+
+    def send_a_byte_a_chunk():
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", home.port), timeout=30) as link:
+            link.sendall(request)
+            for sent in range(8):
+                link.sendall(b"1\r\nx\r\n" * 250_000)
+                if sent == 4:  # More than the sockets' buffers hold.
+                    is_busy.set()
+
+    sending = asyncio.create_task(asyncio.to_thread(send_a_byte_a_chunk))
+    await until(is_busy.is_set, "the server to be reading")
+    process.send_signal(signal.SIGINT)
+
+    assert await asyncio.to_thread(process.wait, 30) == 0
+    await sending
 
 
 async def test_each_obstacle_gets_one_clear_sentence(server, tmp_path):
