@@ -148,6 +148,6 @@ class Client:
 
 
 def _submission(target: str, input: Any, wait: float, options: Mapping[str, Any]) -> Submit:
-    body = payload.encode_input({} if input is None else input)
+    body = payload.encode({} if input is None else input, "input")
     trace = tracing.submitted(target) if tracing.is_on() else None
     return Submit(target, body, trace=trace, request_id=new_id(), wait=wait, **options)

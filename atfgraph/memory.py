@@ -14,6 +14,7 @@ from atfgraph.runtime.refusals import recall_refusal, record_refusal
 from atfgraph.transport.channel import all_items
 from atfgraph.wire import frames, payload
 from atfgraph.wire import operations as ops
+from atfgraph.wire.likeness import likeness
 from atfgraph.wire.memory import ADDITIONS, VALUE_BYTES, Action, ListMemory, Remembered, Scope, UseMemory
 from atfgraph.wire.workers import RecordKind
 
@@ -97,7 +98,7 @@ class MemoryScope:
         journal, task, place = execution.journal, execution.task, f"{self._scope} {self._shared} {key}"
         asked, item = f"{action} {place} {value if action == 'incr' else ''}".encode(), item_tag(place)
         if action == "append":
-            name = execution.lasting_key(b"memory", asked, given=payload.likeness(value))
+            name = execution.lasting_key(b"memory", asked, given=likeness(value))
         else:
             name = journal.key(b"memory", asked)
         if action in ADDITIONS:

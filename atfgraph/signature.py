@@ -43,8 +43,7 @@ class Signature:
         config = pydantic.ConfigDict(extra="allow" if takes_extra else "forbid", arbitrary_types_allowed=True)
         self._model: type[pydantic.BaseModel] = pydantic.create_model(name, __config__=config, **fields)
         self._validator = self._model.__pydantic_validator__
-        # A strict type takes a date or an enum as text only if Pydantic reads the JSON, which limits its nesting.
-        self._is_strict = "'strict': True" in repr(self._model.__pydantic_core_schema__)
+        self._may_be_strict = "'strict': True" in repr(self._model.__pydantic_core_schema__)
         self._returns = hints.get("return", Any)
 
     def input_schema(self) -> dict[str, Any]:
@@ -60,10 +59,7 @@ class Signature:
     def arguments(self, target: str, value: Any) -> dict[str, Any]:
         """Return the handler's keyword arguments, converted to the hinted types."""
         try:
-            if self._is_strict:
-                valid = self._validator.validate_json(payload.to_json(value))
-            else:
-                valid = self._validator.validate_python(value)
+            valid = self._validate(value)
         except pydantic.ValidationError as error:
             problems = [
                 f"{'.'.join(map(str, problem['loc'])) or 'input'}: {problem['msg']}"
@@ -72,6 +68,16 @@ class Signature:
             raise HandlerError(f"Invalid input for {target}. {'; '.join(problems)}.", code="invalid_input") from None
         arguments = dict(zip(self._names, valid.__dict__.values(), strict=True))
         return arguments | valid.__pydantic_extra__ if valid.__pydantic_extra__ else arguments
+
+    def _validate(self, value: Any) -> Any:
+        try:
+            return self._validator.validate_python(value)
+        except pydantic.ValidationError:
+            if not self._may_be_strict:
+                raise
+        # A strict type takes a date or an enum as text only if Pydantic reads the JSON. That is not tried first, as it
+        # also reads "007" as a Decimal where a str would do.
+        return self._validator.validate_json(payload.to_json(value))
 
 
 def _field(parameter: inspect.Parameter, hint: Any) -> tuple[Any, Any]:

@@ -66,7 +66,7 @@ def serve(
     def ready() -> None:
         # Twisted leaves the launcher's SIGINT handler in place, and would swallow the SystemExit that it raises.
         for signal_number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(signal_number, reactor.sigTerm)  # type: ignore[attr-defined]
+            signal.signal(signal_number, reactor.sigTerm)
         listening()
         tasks.append(twisted_loop.create_task(watch()))
 

@@ -17,6 +17,7 @@ from atfgraph.memory import Memory
 from atfgraph.runtime.waits import wait, wait_request
 from atfgraph.wire import operations as ops
 from atfgraph.wire import payload
+from atfgraph.wire.likeness import likeness
 from atfgraph.wire.steps import Step
 from atfgraph.wire.waits import Decision
 from atfgraph.wire.workers import Progress
@@ -70,7 +71,7 @@ class Lasting(Calling):
         if execution is None:
             return payload.decode(await compute())
         if args or kwargs:
-            given = map(payload.likeness, (*args, *sorted(kwargs), *(kwargs[each] for each in sorted(kwargs))))
+            given = map(likeness, (*args, *sorted(kwargs), *(kwargs[each] for each in sorted(kwargs))))
             key = execution.lasting_key(b"once", name.encode(), given=b"\0".join(given))
         else:
             key = execution.journal.key(b"once", name.encode())

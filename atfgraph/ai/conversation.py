@@ -76,6 +76,8 @@ class Conversation:
             deltas = streams.add(RecordedCall(execution, question).stream() if execution else question.stream(Meter()))
             try:
                 async for delta in deltas:
+                    if execution:
+                        execution.require_lease()  # A read that outlived its step must not leave the stream open.
                     yield delta
             finally:
                 await streams.release(deltas)

@@ -31,16 +31,18 @@ def _content(content: object) -> Any:
         return content
     if isinstance(content, Sequence) and not isinstance(content, bytes):
         return [_part(part) for part in content]
-    if isinstance(content, dict) and "type" in content:
+    if isinstance(content, dict) and str(content.get("type")) in content:  # One part, as from image().
         return [content]
     raise _misfit(content)
 
 
-def _part(part: object) -> dict[str, Any]:
+def _part(part: Any) -> Any:
     if isinstance(part, str):
         return {"type": "text", "text": part}
     if isinstance(part, dict) and "role" not in part:
         return part
+    if hasattr(part, "model_dump") and hasattr(part, "type"):  # As another library models a part.
+        return part.model_dump(mode="json", by_alias=True, exclude_none=True)
     raise _misfit(part)
 
 

@@ -10,7 +10,7 @@ from xxhash import xxh3_128_digest
 from atfgraph import tracing
 from atfgraph.model import ChatModel, Delta, Message, ModelRouter, Reply
 from atfgraph.model.meter import Meter
-from atfgraph.wire import payload
+from atfgraph.wire.likeness import likeness
 from atfgraph.wording import first_line
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Question:
         """
         model = self.provider.model_name() if self.is_own_provider else self.model
         asked = model, self.messages, getattr(self.schema, "__name__", ""), self.tools, self.options
-        return xxh3_128_digest(payload.likeness(asked))
+        return xxh3_128_digest(likeness(asked))
 
     def opening(self) -> str:
         """Quote the start of the last message, for people to know the request by. An image is only named."""

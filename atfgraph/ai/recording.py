@@ -185,7 +185,7 @@ class RecordedCall:
 
     def _save(self) -> "asyncio.Future[Any]":
         if self._log:
-            self._log.flush()
+            self._log.close()
         task, value = self._execution.task, msgspec.Raw(payload.to_json(self._recorded))
         kind: RecordKind = "held_model" if self._is_held else "model"
         usage = self._usage(is_answered=self._recorded.error is None)
@@ -195,7 +195,7 @@ class RecordedCall:
     def _count(self, *, is_used: bool = False) -> None:
         """Count a call that leaves no record. If the lease has gone, the next write says so."""
         if self._log:
-            self._log.flush()
+            self._log.close()
         for key, call in self._usage(is_answered=is_used or self._meter.reply is not None).items():
             count(self._execution, call, key).add_done_callback(asyncio.Future.exception)
 

@@ -25,14 +25,19 @@ class TokenLog:
         if self._timer is None:
             self._tick()
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         if self._pieces:
             _write(self._execution, "".join(self._pieces), new_id())
             self._pieces.clear()
 
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._flush()
+
     def _tick(self) -> None:
         self._timer = self._execution.loop.call_later(_BATCH_SECONDS, self._tick) if any(self._pieces) else None
-        self.flush()
+        self._flush()
 
 
 def log_whole(execution: Execution, call_key: str, text: str) -> None:

@@ -88,7 +88,8 @@ async def _of_runs(
     timeout: float | None,
 ) -> StepError | None:
     requests = [
-        Submit(call.target, payload.encode_input(call.input or {}), call.version, request_id=new_id()) for call in calls
+        Submit(call.target, payload.encode(call.input or {}, "input"), call.version, request_id=new_id())
+        for call in calls
     ]
 
     async def start(place: int) -> Step:

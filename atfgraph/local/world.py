@@ -56,7 +56,7 @@ class World(Waits):
 
     async def call(self, target: str, input: Any) -> Any:
         """Run `target` once, and raise what its handler raised."""
-        step = self.add_call(target, payload.encode_input(input), None, "")
+        step = self.add_call(target, payload.encode(input, "input"), None, "")
         step.facts.max_attempts = 1
         self.start(step)
         await self.until(step, lambda: step.facts.is_finished, None)
@@ -66,7 +66,7 @@ class World(Waits):
 
     async def submit(self, target: str, input: Any = None, **options: Unpack[RunOptions]) -> Handle:
         """Of the options, only `session_id`, `budget`, `labels` and `delay` mean anything without a server."""
-        step = self.add_call(target, payload.encode_input(input or {}), None, "", options.get("budget"))
+        step = self.add_call(target, payload.encode(input or {}, "input"), None, "", options.get("budget"))
         step.facts.session_id, step.facts.labels = options.get("session_id"), options.get("labels")
         self.hold(step, delay) if (delay := options.get("delay")) else self.start(step)
         return Handle(lambda: self, step.facts.id)

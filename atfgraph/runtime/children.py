@@ -14,6 +14,7 @@ from atfgraph.runtime.journal import SKIPPABLE
 from atfgraph.runtime.refusals import recall_refusal, record_refusal
 from atfgraph.wire import operations as ops
 from atfgraph.wire import payload
+from atfgraph.wire.likeness import likeness
 from atfgraph.wire.operations import Operation
 from atfgraph.wire.steps import ENDED_ABOVE, GetStep, Step
 from atfgraph.wire.waits import BeginWait
@@ -26,9 +27,9 @@ def child_request(
     execution: Execution, target: str, input: Any, version: str | None = None, key: str | None = None
 ) -> SubmitChild:
     input = {} if input is None else input
-    body = payload.encode_input(input)
+    body = payload.encode(input, "input")
     if key is None:
-        key = execution.journal.key(b"call", target.encode(), (version or "").encode(), payload.likeness(input))
+        key = execution.journal.key(b"call", target.encode(), (version or "").encode(), likeness(input))
         expected = not key.startswith(SKIPPABLE)
     else:
         key, expected = f"named:{key}", False

@@ -14,6 +14,7 @@ from atfgraph.runtime.execution import Execution
 from atfgraph.runtime.journal import SKIPPABLE
 from atfgraph.wire import operations as ops
 from atfgraph.wire import payload
+from atfgraph.wire.likeness import likeness
 from atfgraph.wire.steps import Step
 from atfgraph.wire.waits import AbandonWait, BeginWait, WaitKind
 
@@ -29,7 +30,7 @@ def wait_request(
     if seconds is not None and math.isnan(seconds):
         raise AtfgraphError("A length of time cannot be NaN.", code="bad_option")
     body = payload.encode(data, "data")
-    asked = str(seconds).encode() if kind == "sleep" else payload.likeness(data)
+    asked = str(seconds).encode() if kind == "sleep" else likeness(data)
     key = execution.journal.key(kind.encode(), name.encode(), asked, *map(str.encode, approvers))
     seconds = None if seconds is None else min(max(seconds, 0), 1e9)
     task, expected = execution.task, kind != "signal" and not key.startswith(SKIPPABLE)

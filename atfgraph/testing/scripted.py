@@ -111,4 +111,4 @@ def _as_message(answer: Any) -> Message:
 
 
 def _as_json(value: Any) -> str:
-    return bytes(payload.encode_input(value)).decode()
+    return payload.to_json(value).decode()

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -10,10 +10,10 @@ import msgspec
 import orjson
 
 from atfgraph.errors import InvalidPayload
-from atfgraph.wire import instances
 
 FRAME_BYTES = 1 << 20  # A frame is closed at this size, unless it holds one larger request.
 FRAME_ITEMS = 1000
+AS_MSGSPEC = orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _SQUARE = bytes.maketrans(b"{}", b"[]")
@@ -70,8 +70,8 @@ def _nests_beyond(text: bytes, limit: int) -> bool:
 
 def plain(value: Any) -> Any:
     """Convert what msgspec does not know. That includes a subclass of `str`, which a model's answer is."""
-    if instances.is_instance(value):
-        return instances.dump(value)
+    if hasattr(value, "model_dump") and not isinstance(value, type):
+        return value.model_dump(mode="json", by_alias=True)
     if isinstance(value, msgspec.Raw):
         return decode(value)
     for kind in (str, int, float):
@@ -80,12 +80,8 @@ def plain(value: Any) -> Any:
     raise TypeError(f"it holds a value of type {type(value).__name__}")
 
 
-def _plain_input(value: Any) -> Any:
-    return instances.dump(value, as_input=True) if instances.is_instance(value) else plain(value)
-
-
+builtin = partial(msgspec.to_builtins, enc_hook=plain)
 to_json = msgspec.json.Encoder(enc_hook=plain).encode
-_input_to_json = msgspec.json.Encoder(enc_hook=_plain_input).encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _decode = msgspec.json.Decoder().decode
 _pack = msgspec.msgpack.Encoder(enc_hook=plain).encode
@@ -100,10 +96,10 @@ def _may_hold_nan(value: Any) -> bool:
         return True
 
 
-def encode(value: Any, what: str, encoder: Callable[[Any], bytes] = to_json) -> msgspec.Raw:
+def encode(value: Any, what: str) -> msgspec.Raw:
     """Return `value` as JSON, or say why `what` cannot be."""
     try:
-        text = encoder(value)
+        text = to_json(value)
         # msgspec writes NaN and infinity as null, which would change the data silently.
         if b"null" in text and _may_hold_nan(value):
             json.dumps(msgspec.to_builtins(value, enc_hook=plain, str_keys=True), allow_nan=False)
@@ -119,11 +115,6 @@ def encode(value: Any, what: str, encoder: Callable[[Any], bytes] = to_json) -> 
     return msgspec.Raw(text)
 
 
-def encode_input(value: Any) -> msgspec.Raw:
-    """A Pydantic instance goes in the form that its own class reads."""
-    return encode(value, "input", _input_to_json)
-
-
 def decode(payload: msgspec.Raw) -> Any:
     try:
         return _decode(payload)
@@ -136,33 +127,9 @@ def canonical(payload: msgspec.Raw) -> bytes:
     return _encode_sorted(decode(payload))
 
 
-def _in_order(value: Any) -> Any:
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=likeness)
-    return msgspec.to_builtins(value, enc_hook=plain, order="deterministic")
-
-
-_AS_MSGSPEC = orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
-
-
 def long_to_json(value: Any) -> bytes:
     """`to_json`, for what may hold an image: orjson copies plain text seven times as fast."""
     try:
-        return orjson.dumps(value, _in_order, _AS_MSGSPEC)
+        return orjson.dumps(value, builtin, AS_MSGSPEC)
     except TypeError:  # An integer past 64 bits, or something that is not JSON at all.
         return to_json(value)
-
-
-def likeness(value: Any) -> bytes:
-    """Return bytes that are equal for equal values in any process. What is not JSON counts only as its type.
-
-    Stored records are found by these bytes, so a change to them strands the steps that are in flight.
-    """
-    try:
-        return orjson.dumps(value, _in_order, _AS_MSGSPEC | orjson.OPT_SORT_KEYS)
-    except TypeError:
-        pass
-    try:
-        return canonical(encode(value, "value"))
-    except InvalidPayload:
-        return type(value).__qualname__.encode()

@@ -253,6 +253,7 @@ async def test_an_answer_serves_wherever_text_does(app, host):
     [
         ({"user": {"city": "Perth"}}, "not dict"),
         ({"user": Note(summary="", hours=1)}, "not Note"),
+        ({"messages": [{"role": "tool", "content": {"type": "sunny"}}]}, "not dict"),
         ({"user": b"Hi"}, r"not bytes. Wrap an image"),
         ({"user": ["What is this?", Path("gate.png")]}, "Wrap an image"),
         ({"user": [{"role": "user", "content": "Hi"}]}, "as messages="),

@@ -16,6 +16,7 @@ from atfgraph import (
     retry_rate_limited,
 )
 from atfgraph.controls import RateLimitPolicy
+from atfgraph.testing import ScriptedModel
 from tests.asking.fixtures import start, until_parked
 from tests.support.waiting import forever, until
 
@@ -126,11 +127,18 @@ async def is_waiting(handle):
     return (await handle.get()).status == "waiting"
 
 
-@pytest.mark.parametrize("ending", ["raises", "returns"])
-async def test_a_stream_that_a_handler_left_open_gives_back_its_permit(app, host, fixture_model, ending):
-    limiter, kept = RateLimiter(default=RateLimitPolicy(concurrency=1)), []
+@pytest.mark.parametrize("ending", ["raises", "returns", "is reading"])
+async def test_a_stream_that_a_handler_left_open_gives_back_its_permit(app, host, ending):
+    limiter, kept, has_ended = RateLimiter(default=RateLimitPolicy(concurrency=1)), [], asyncio.Event()
+
+    class Hesitant(ScriptedModel):
+        async def stream(self, *args, **options):
+            async for delta in super().stream(*args, **options):
+                yield delta
+                await has_ended.wait()
+
     app.model = ModelRouter(limiter=limiter)
-    app.model.register("main", HTTPChatModel(fixture_model.url, "fixture-fast"))
+    app.model.register("main", Hesitant("One two three"))
 
     @app.skill
     async def peek():
@@ -139,10 +147,14 @@ async def test_a_stream_that_a_handler_left_open_gives_back_its_permit(app, host
         assert limiter.stats("model:main").active == 1
         if ending == "raises":
             raise ValueError("That will not do.")
+        if ending == "is reading":
+            kept.append(asyncio.create_task(anext(kept[0])))
+            await asyncio.sleep(0)
 
     with pytest.raises(TraversalFailed, match="will not do") if ending == "raises" else contextlib.nullcontext():
         await (await start(host, app, "peek")).result()
+    has_ended.set()
 
     await until(lambda: limiter.stats("model:main").active == 0, "the permit")
     with pytest.raises(ConflictError, match="has ended"):  # The text that was read must not pass for the whole.
-        await anext(kept[0])
+        await (kept[1] if ending == "is reading" else anext(kept[0]))

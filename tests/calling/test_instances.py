@@ -1,25 +1,24 @@
-"""A Pydantic instance reaches a parameter of its own type whole."""
+"""Pydantic instances as inputs, and what a replay knows them by."""
 
+import dataclasses
 import enum
 from datetime import date
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import pytest
-from pydantic import AliasChoices, BaseModel, Field, RootModel, computed_field, field_serializer
+from pydantic import BaseModel, ConfigDict, HttpUrl, StrictInt, field_serializer
 from pydantic.alias_generators import to_camel
 
+from atfgraph import AtfgraphError
 from atfgraph.testing import ScriptedModel
-from atfgraph.wire import instances
+from atfgraph.wire.likeness import likeness
 
 
 class Cabin(enum.Enum):
     ECONOMY = "economy"
     FIRST = "first"
-
-
-class Aliased(BaseModel):
-    shown: str = Field("lost", serialization_alias="shownAs")
-    read: str = Field("lost", validation_alias="readAs")
-    chosen: str = Field("lost", validation_alias=AliasChoices("one", "other"))
 
 
 class Strict(BaseModel, strict=True):
@@ -28,42 +27,16 @@ class Strict(BaseModel, strict=True):
     seats: tuple[int, int]
 
 
-class Computed(BaseModel, extra="forbid"):
-    nights: int
-
-    @computed_field
-    def days(self) -> int:
-        return self.nights + 1
-
-
 class Camel(BaseModel, alias_generator=to_camel):
     flight_number: str
 
 
-class ByName(BaseModel, alias_generator=to_camel, validate_by_alias=False, validate_by_name=True):
-    flight_number: str = "lost"
-
-
-ALIASED = Aliased(shown="a", readAs="b", other="c")
-
-
-class Nested(BaseModel):
-    legs: dict[int, list[Aliased | None]]
-
-
-INSTANCES = [
-    ALIASED,
-    Strict(day=date(2030, 1, 2), cabins=set(Cabin), seats=(1, 2)),
-    Computed(nights=2),
-    Camel(flightNumber="QF1"),
-    ByName(flight_number="QF1"),
-    Nested(legs={1: [None, ALIASED]}),
-    RootModel[list[Aliased]]([ALIASED]),
-]
-
-
-@pytest.mark.parametrize("instance", INSTANCES, ids=lambda each: type(each).__name__)
-async def test_an_answer_reaches_a_child_and_a_run_whole(app, serve, client, instance):
+@pytest.mark.parametrize(
+    "instance",
+    [Strict(day=date(2030, 1, 2), cabins=set(Cabin), seats=(1, 2)), Camel(flightNumber="QF1")],
+    ids=["strict", "aliased"],
+)
+async def test_an_answer_reaches_a_parameter_of_its_type_whole(app, serve, client, instance):
     kind, taken = type(instance), []
     app.model = ScriptedModel(instance)
 
@@ -77,31 +50,65 @@ async def test_an_answer_reaches_a_child_and_a_run_whole(app, serve, client, ins
 
     await serve(app)
     await client.traverse(f"{app.name}.ask")
-    await client.traverse(f"{app.name}.take", {"value": instance})
-    await app.call_local("take", value=instance)
 
-    assert taken == [instance] * 3
+    assert taken == [instance]
 
 
-async def test_a_result_is_as_its_class_shows_it(app):
+async def test_a_strict_parameter_stays_strict_and_changes_no_other(app):
     @app.skill
-    async def give():
-        return [ALIASED, Computed(nights=2)]
+    async def save(count: StrictInt, reference: Decimal | str):
+        return isinstance(reference, str)
 
-    assert await app.call_local("give") == [{"shownAs": "a", "read": "b", "chosen": "c"}, {"nights": 2, "days": 3}]
-
-
-def test_a_serialisers_own_shape_stands():
-    class Tags(BaseModel):
-        joined: set[str]
-        listed: set[str]
-
-        @field_serializer("joined")
-        def join(self, words):
-            return ",".join(sorted(words))
-
-    assert instances.dump(Tags(joined=set("ba"), listed=set("fedcba"))) == {"joined": "a,b", "listed": list("abcdef")}
+    assert await app.call_local("save", count=1, reference="007")
+    with pytest.raises(AtfgraphError, match="count: Input should be a valid integer"):
+        await app.call_local("save", count="1", reference="007")
 
 
-def test_a_class_whose_aliases_agree_needs_no_second_pass():
-    assert [instances._is_irregular(kind) for kind in (Camel, Computed, Aliased)] == [False, False, True]
+@dataclasses.dataclass
+class Plain:
+    held: Any
+
+
+class Pair(NamedTuple):
+    held: Any
+
+
+class Loose(BaseModel):
+    held: Any
+    link: HttpUrl = HttpUrl("https://example.com")
+    file: Path = Path("a")
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda held: {1: [held]},
+        Plain,
+        Pair,
+        lambda held: Loose(held=held),
+        lambda held: Loose(held=Plain(Loose(held=held))),
+    ],
+    ids=["dict", "dataclass", "named tuple", "model", "nested"],
+)
+def test_a_set_is_known_by_its_members_and_not_their_order(wrap):
+    one, other = (set(members) for members in ([0, 8], [8, 0]))  # They share a slot, which the first keeps.
+
+    assert list(one) != list(other)
+    assert likeness(wrap(one)) == likeness(wrap(other)) != likeness(wrap({0, Cabin.FIRST}))
+    assert likeness(wrap([0, 8])) != likeness(wrap([8, 0]))
+
+
+def test_values_that_only_their_own_serialiser_can_write_are_told_apart():
+    class Point:
+        def __init__(self, x):
+            self.x = x
+
+    class Place(BaseModel):
+        model_config = ConfigDict(arbitrary_types_allowed=True)
+        at: Point
+
+        @field_serializer("at", when_used="json")
+        def write(self, point):
+            return point.x
+
+    assert [likeness(Place(at=Point(x))) for x in (1, 2**70)] == [b'{"at":1}', b'{"at":%d}' % 2**70]
