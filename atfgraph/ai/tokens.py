@@ -18,12 +18,12 @@ class TokenLog:
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
         self._pieces: list[str] = []
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.Handle | None = None
 
     def add(self, text: str) -> None:
         self._pieces.append(text)
-        if self._timer is None:
-            self._tick()
+        if self._timer is None:  # At once, but with whatever else has already arrived.
+            self._timer = self._execution.loop.call_soon(self._tick)
 
     def _flush(self) -> None:
         if self._pieces:

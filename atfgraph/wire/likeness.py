@@ -37,7 +37,7 @@ def _opened(value: Any, leaf: Callable[[Any], Any] = _builtin) -> Any:
         return list(value)
     if dataclasses.is_dataclass(type(value)):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if hasattr(type(value), "__pydantic_serializer__"):
+    if hasattr(type(value), "model_dump_json"):
         from pydantic_core import to_jsonable_python
 
         dumped = value.model_dump(by_alias=True)  # It keeps sets, and leaves URLs and the like as they are.
