@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import orjson
@@ -38,8 +38,13 @@ def _opened(value: Any, leaf: Callable[[Any], Any] = _builtin) -> Any:
     if dataclasses.is_dataclass(type(value)):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if hasattr(type(value), "model_dump_json"):
-        from pydantic_core import to_jsonable_python
-
-        dumped = value.model_dump(by_alias=True)  # It keeps sets, and leaves URLs and the like as they are.
-        return orjson.Fragment(orjson.dumps(dumped, partial(_opened, leaf=to_jsonable_python), _SORTED))
+        return orjson.Fragment(orjson.dumps(value.model_dump(by_alias=True), _opened_in_model(), _SORTED))
     return leaf(value)
+
+
+@cache
+def _opened_in_model() -> Callable[[Any], Any]:
+    """A dump keeps its sets, but also its URLs and the like, which only Pydantic can write."""
+    from pydantic_core import to_jsonable_python
+
+    return partial(_opened, leaf=to_jsonable_python)
