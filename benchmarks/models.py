@@ -3,6 +3,7 @@
     python -m benchmarks.models
 
 Both call one fixture provider in another process, in alternating rounds, so only this process's CPU time is counted.
+The rounds are short and the ratio is the median of theirs, as the machine's speed drifts within seconds.
 The loop is uvloop, as in a worker.
 The fixture's models have no price, so one row asks for a listed model, whose cost is then worked out.
 Those marked 20 ms have the provider take that long, so the process sleeps and wakes with cold caches, as it does with a
@@ -113,7 +114,8 @@ async def compare(pairs: dict[str, tuple[Call, Call]], count: int, rounds: int) 
             timings = [[await cpu_microseconds(call, size, concurrency) for call in pair] for _ in range(rounds + 1)]
             # The first round pays for imports and connections.
             mine, other = (statistics.median(column) for column in zip(*timings[1:], strict=True))
-            print(f"{kind:<18}{concurrency:>8}{mine:>10.0f}{other:>10.0f}{mine / other:>8.2f}")
+            ratio = statistics.median(ours / theirs for ours, theirs in timings[1:])
+            print(f"{kind:<18}{concurrency:>8}{mine:>10.0f}{other:>10.0f}{ratio:>8.2f}")
 
 
 async def measure(url: str, server: LocalServer, count: int, rounds: int) -> None:
@@ -135,8 +137,8 @@ async def measure(url: str, server: LocalServer, count: int, rounds: int) -> Non
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--calls", type=int, default=300, help="in each round")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--calls", type=int, default=60, help="in each round")
+    parser.add_argument("--rounds", type=int, default=25)
     options = parser.parse_args()
 
     command = [sys.executable, "-m", "examples.python.features.resilience.fixture_model", "--port", "0"]
