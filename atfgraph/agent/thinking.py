@@ -58,14 +58,16 @@ class Thinking(Lasting):
     ) -> Question:
         said = messages_of(system, messages, user)
         chosen = self.model if model is None else model
-        name = chosen if isinstance(chosen, str) else None
-        provider = next((each for each in (model, self.model) if each is not None and not isinstance(each, str)), None)
-        options = {key: value for key, value in options.items() if value is not None}
+        name, provider = (chosen, self.model) if isinstance(chosen, str) else (None, chosen)
+        if provider is None or isinstance(provider, str):
+            provider = model_from_environment(name)
+        given = {}
         for key, value in options.items():
             if isinstance(value, type):
                 raise AtfgraphError(f"{key}= cannot be a class. For a typed answer, use schema=.", code="bad_option")
-        provider = provider or model_from_environment(name)
-        return Question(provider, name, said, schema, None, options, is_own_provider=provider is model)
+            if value is not None:
+                given[key] = value
+        return Question(provider, name, said, schema, None, given, is_own_provider=provider is model)
 
     async def _converse(self, question: Question, tools: Tools, max_turns: int) -> Conversation:
         functions = [await look_up(self, tool) for tool in one_version_each(tools)] if tools else []

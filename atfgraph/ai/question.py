@@ -2,9 +2,9 @@
 
 import contextlib
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
 from xxhash import xxh3_128_digest
 
 from atfgraph import tracing
@@ -20,8 +20,7 @@ _NOTHING = contextlib.nullcontext()
 _OPENING = 600
 
 
-@dataclass(slots=True)
-class Question:
+class Question(Struct):
     provider: ChatModel
     model: str | None
     messages: list[Message]

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
@@ -22,8 +21,7 @@ _decode_frame = msgspec.json.Decoder(Frame, strict=False).decode
 _DRAIN_SECONDS = 0.25
 
 
-@dataclass(slots=True)
-class Exchange:
+class Exchange(msgspec.Struct):
     endpoint: Endpoint
     request: dict[str, Any]
     response: "Response"
@@ -31,7 +29,8 @@ class Exchange:
 
     async def read_whole(self) -> Reply:
         with self.response:
-            self._take(await self.response.content.read())
+            content = self.response.content
+            self._take(content.read_nowait() if content.is_eof() else await content.read())
         return self.assembly.finish()
 
     async def read_stream(self) -> AsyncGenerator[Delta, None]:
