@@ -80,7 +80,11 @@ class Function:
         except (msgspec.DecodeError, RecursionError) as error:
             raise BadToolCall(f"The arguments must be a JSON object: {error}.") from None
         arguments = {name: value for name, value in given.items() if name not in self.bind}
-        if self._validator and (problem := next(self._validator.iter_errors(arguments), None)):
+        try:
+            problem = self._validator and next(self._validator.iter_errors(arguments), None)
+        except ValueError as error:  # They are nested more deeply than it can follow.
+            raise BadToolCall(f"The arguments cannot be checked: {error}.") from None
+        if problem:
             place = ".".join(map(str, ["$", *problem.instance_path]))
             raise BadToolCall(f"Invalid arguments at {place}: {problem.message[:500]}.")
         return Call(self.target, arguments | dict(self.bind), self.version)

@@ -72,12 +72,12 @@ async def test_streamed_calls_with_no_index_make_two_children_and_their_signatur
 
 
 async def test_a_bad_call_goes_back_to_the_model_with_no_step_started(shop, host):
-    too_deep = '{"customer": "a", "limit": ' + "[" * 5000 + "]" * 5000 + "}"
+    too_deep = ['{"customer": "a", "limit": ' + "[" * depth + "]" * depth + "}" for depth in (500, 5000)]
     mistakes = [
         tool_call("ordres"),
         tool_call("orders", limit="x"),
         ToolCall("", "orders", "{"),
-        ToolCall("", "orders", too_deep),
+        *(ToolCall("", "orders", arguments) for arguments in too_deep),
     ]
     shop.model = ScriptedModel(mistakes, tool_call("orders", customer="ada"), "Done")
     handle = await start(host, shop, "help")
