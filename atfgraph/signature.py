@@ -1,8 +1,9 @@
 """Read a handler's type hints as schemas, and validate input against them."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, get_type_hints
+from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
+from typing import Annotated, Any, Literal, get_type_hints
 
 import pydantic
 from pydantic.fields import FieldInfo
@@ -43,7 +44,9 @@ class Signature:
         config = pydantic.ConfigDict(extra="allow" if takes_extra else "forbid", arbitrary_types_allowed=True)
         self._model: type[pydantic.BaseModel] = pydantic.create_model(name, __config__=config, **fields)
         self._validator = self._model.__pydantic_validator__
-        self._may_be_strict = "'strict': True" in repr(self._model.__pydantic_core_schema__)
+        parts = list(_parts(self._model.__pydantic_core_schema__))
+        self._may_be_strict = any(part.get("strict") is True for part in parts)
+        self._one_way_names = {name for part in parts for name in _written_but_not_read(part)}
         self._returns = hints.get("return", Any)
 
     def input_schema(self) -> dict[str, Any]:
@@ -58,6 +61,12 @@ class Signature:
 
     def arguments(self, target: str, value: Any) -> dict[str, Any]:
         """Return the handler's keyword arguments, converted to the hinted types."""
+        if self._one_way_names and (place := self._passed_over(value)):
+            raise HandlerError(
+                f"Invalid input for {target}. {place} would be lost: its class writes the field under that name and "
+                "reads it under another. Give the field alias=, which does both.",
+                code="invalid_input",
+            )
         try:
             valid = self._validate(value)
         except pydantic.ValidationError as error:
@@ -69,15 +78,42 @@ class Signature:
         arguments = dict(zip(self._names, valid.__dict__.values(), strict=True))
         return arguments | valid.__pydantic_extra__ if valid.__pydantic_extra__ else arguments
 
-    def _validate(self, value: Any) -> Any:
+    def _passed_over(self, value: Any) -> str | None:
+        """Find a field of an instance that its own class would leave at its default."""
         try:
-            return self._validator.validate_python(value)
+            self._validate(deepcopy(value), extra="forbid")
+        except pydantic.ValidationError as error:
+            for problem in error.errors(include_input=False):
+                *within, name = problem["loc"] or [""]
+                if problem["type"] == "extra_forbidden" and within and name in self._one_way_names:
+                    return ".".join(map(str, problem["loc"]))
+        return None
+
+    def _validate(self, value: Any, extra: Literal["forbid"] | None = None) -> Any:
+        text = payload.to_json(value) if self._may_be_strict else None  # Now, as a validator may change the value.
+        try:
+            return self._validator.validate_python(value, extra=extra)
         except pydantic.ValidationError:
-            if not self._may_be_strict:
+            if text is None:
                 raise
         # A strict type takes a date or an enum as text only if Pydantic reads the JSON. That is not tried first, as it
         # also reads "007" as a Decimal where a str would do.
-        return self._validator.validate_json(payload.to_json(value))
+        return self._validator.validate_json(text, extra=extra)
+
+
+def _parts(schema: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(schema, dict):
+        yield schema
+        schema = [part for key, part in schema.items() if key != "default" or schema.get("type") != "default"]
+    if isinstance(schema, list | tuple):
+        for part in schema:
+            yield from _parts(part)
+
+
+def _written_but_not_read(part: dict[str, Any]) -> Iterator[str]:
+    for name, field in part["fields"].items() if part.get("type") == "model-fields" else ():
+        if (written := field.get("serialization_alias", name)) != field.get("validation_alias", name):
+            yield written
 
 
 def _field(parameter: inspect.Parameter, hint: Any) -> tuple[Any, Any]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pytest
-from pydantic import BaseModel, ConfigDict, HttpUrl, StrictInt, field_serializer
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, HttpUrl, StrictInt, field_serializer, model_validator
 from pydantic.alias_generators import to_camel
 
 from atfgraph import AtfgraphError
@@ -62,6 +62,41 @@ async def test_a_strict_parameter_stays_strict_and_changes_no_other(app):
     assert await app.call_local("save", count=1, reference="007")
     with pytest.raises(AtfgraphError, match="count: Input should be a valid integer"):
         await app.call_local("save", count="1", reference="007")
+
+
+@pytest.mark.parametrize("extra", ["ignore", "allow"])
+@pytest.mark.parametrize(
+    ("aliases", "read", "written"),
+    [({"serialization_alias": "flightNo"}, "flight", "flightNo"), ({"validation_alias": "no"}, "no", "flight")],
+)
+async def test_an_instance_that_would_lose_a_field_is_refused(app, extra, aliases, read, written):
+    class Leg(BaseModel, extra=extra):
+        flight: str = Field("lost", **aliases)
+
+    @app.skill
+    async def take(legs: list[Leg], **rest):
+        return legs[0].flight
+
+    assert await app.call_local("take", legs=[{read: "QF1", "unknown": 1}], **{written: 1}) == "QF1"
+    with pytest.raises(AtfgraphError, match=f"legs.0.{written} would be lost"):
+        await app.call_local("take", legs=[Leg(**{read: "QF1"})])
+
+
+async def test_a_class_that_also_reads_what_it_writes_is_taken_though_it_changes_its_input(app):
+    class Leg(BaseModel, validate_by_name=True):
+        flight: str = Field("lost", validation_alias="no")
+        gate: str = Field("lost", validation_alias=AliasChoices("door", "Gate"), serialization_alias="Gate")
+
+        @model_validator(mode="before")
+        def unwrap(cls, given):
+            return given.pop("wrapped")
+
+    @app.skill
+    async def take(leg: Leg):
+        return leg
+
+    written = {"flight": "QF1", "Gate": "4"}
+    assert await app.call_local("take", leg={"wrapped": written}) == written
 
 
 @dataclasses.dataclass
