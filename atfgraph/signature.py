@@ -2,9 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from copy import deepcopy
 from typing import Annotated, Any, Literal, get_type_hints
 
+import msgspec
 import pydantic
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
@@ -59,16 +59,16 @@ class Signature:
             return {}
         return adapter.json_schema(mode="serialization", schema_generator=_LenientSchema)
 
-    def arguments(self, target: str, value: Any) -> dict[str, Any]:
+    def arguments(self, target: str, input: msgspec.Raw) -> dict[str, Any]:
         """Return the handler's keyword arguments, converted to the hinted types."""
-        if self._one_way_names and (place := self._passed_over(value)):
+        if self._one_way_names and (place := self._passed_over(input)):
             raise HandlerError(
                 f"Invalid input for {target}. {place} would be lost: its class writes the field under that name and "
                 "reads it under another. Give the field alias=, which does both.",
                 code="invalid_input",
             )
         try:
-            valid = self._validate(value)
+            valid = self._validate(input)
         except pydantic.ValidationError as error:
             problems = [
                 f"{'.'.join(map(str, problem['loc'])) or 'input'}: {problem['msg']}"
@@ -78,10 +78,10 @@ class Signature:
         arguments = dict(zip(self._names, valid.__dict__.values(), strict=True))
         return arguments | valid.__pydantic_extra__ if valid.__pydantic_extra__ else arguments
 
-    def _passed_over(self, value: Any) -> str | None:
+    def _passed_over(self, input: msgspec.Raw) -> str | None:
         """Find a field of an instance that its own class would leave at its default."""
         try:
-            self._validate(deepcopy(value), extra="forbid")
+            self._validate(input, extra="forbid")
         except pydantic.ValidationError as error:
             for problem in error.errors(include_input=False):
                 *within, name = problem["loc"] or [""]
@@ -89,16 +89,16 @@ class Signature:
                     return ".".join(map(str, problem["loc"]))
         return None
 
-    def _validate(self, value: Any, extra: Literal["forbid"] | None = None) -> Any:
-        text = payload.to_json(value) if self._may_be_strict else None  # Now, as a validator may change the value.
+    def _validate(self, input: msgspec.Raw, extra: Literal["forbid"] | None = None) -> Any:
+        """Each pass decodes the input anew, as a validator may change what it is given."""
         try:
-            return self._validator.validate_python(value, extra=extra)
+            return self._validator.validate_python(payload.decode(input), extra=extra)
         except pydantic.ValidationError:
-            if text is None:
+            if not self._may_be_strict:
                 raise
         # A strict type takes a date or an enum as text only if Pydantic reads the JSON. That is not tried first, as it
-        # also reads "007" as a Decimal where a str would do.
-        return self._validator.validate_json(text, extra=extra)
+        # also reads "007" as a Decimal where a str would do. Written out again, a repeated key is as policies saw it.
+        return self._validator.validate_json(payload.to_json(payload.decode(input)), extra=extra)
 
 
 def _parts(schema: Any) -> Iterator[dict[str, Any]]:

@@ -42,8 +42,7 @@ class Question(Struct):
         """Quote the start of the last message, for people to know the request by. An image is only named."""
         content = self.messages[-1].get("content")
         if isinstance(content, list):
-            parts = (part.get("text", f"[{part.get('type')}]") if isinstance(part, dict) else part for part in content)
-            content = " ".join(str(part)[:_OPENING] for part in parts)
+            content = " ".join(str(part.get("text", f"[{part.get('type')}]"))[:_OPENING] for part in content)
         return first_line(repr(str(content)[:_OPENING]), _OPENING)
 
     async def complete(self, meter: Meter) -> Reply:

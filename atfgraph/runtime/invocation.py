@@ -24,7 +24,7 @@ async def invoke(execution: "Execution") -> msgspec.Raw:
         if any(guardrail.applies_to("output") for guardrail in guardrails):
             releases = []
     held.set(releases)
-    arguments = handler.signature.arguments(task.target, payload.decode(task.input))
+    arguments = handler.signature.arguments(task.target, task.input)
     if handler.is_async:
         value = await handler.function(**arguments)
     else:

@@ -8,6 +8,7 @@ import pydantic
 import pytest
 
 from atfgraph.signature import Signature
+from atfgraph.wire.payload import encode
 from policies.conditions import group_of
 
 ID = UUID("abcdefab-0000-0000-0000-000000000000")
@@ -39,7 +40,7 @@ def test_values_are_in_one_group_when_the_handler_gets_the_same(hint, same, othe
 
     signature = Signature(handler, {})
     *groups, apart = (group_of({"key": each}, "key", signature.input_schema()) for each in (*same, other))
-    first, *rest = (signature.arguments("node.handler", {"key": each}) for each in same)
+    first, *rest = (signature.arguments("node.handler", encode({"key": each}, "input")) for each in same)
 
     assert all(each == first for each in rest)
     assert set(groups) == {groups[0]} != {apart}
