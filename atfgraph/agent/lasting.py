@@ -37,7 +37,7 @@ class Lasting(Calling):
         """Write a durable `progress` event. A replay of the handler does not write it again."""
         execution = current_execution("app.progress")
         body = payload.encode(data, "progress data")
-        key = execution.journal.key(b"progress", bytes(body))
+        key = execution.journal.key(b"progress", likeness(data))
         if execution.journal.is_new_progress(",".join(map(str, data)) if isinstance(data, dict) else ""):
             task = execution.task
             await execution.write(ops.PROGRESS, Progress(task.step_id, task.lease_token, body, key))

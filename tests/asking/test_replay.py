@@ -281,6 +281,7 @@ async def test_a_replay_in_another_process_makes_the_same_calls_with_sets(
         async def plan():
             words = set("abcdefgh")
             await app.ai("Plain", stop=words, logit_bias={7: -1})
+            await app.progress({"words": words})
             await app.traverse("save", tags=[Tags(words=words)], plain=words)
             mark("asked")
             await gate("go")
@@ -297,6 +298,7 @@ async def test_a_replay_in_another_process_makes_the_same_calls_with_sets(
 
     await handle.result()
     assert (processes.marks(), fixture_model.calls.total()) == (["saved", "asked", "asked"], 1)
+    assert sum("words" in str(event.data) for event in await handle.event_log() if event.type == "progress") == 1
 
 
 def test_a_question_is_known_by_its_json_and_that_does_not_change(app):
