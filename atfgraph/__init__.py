@@ -4,8 +4,8 @@ import logging
 
 from atfgraph.agent import Agent, traverse
 from atfgraph.ai.tools import Tool
+from atfgraph.attempt.context import ExecutionContext, current_context
 from atfgraph.client import Client
-from atfgraph.context import ExecutionContext, current_context
 from atfgraph.controls import RateLimiter, RateLimitPolicy, ResultCache, retry_rate_limited
 from atfgraph.delegation.runner import AgentResult, Runner
 from atfgraph.errors import (
@@ -17,7 +17,6 @@ from atfgraph.errors import (
     GuardrailViolation,
     HandlerError,
     InvalidPayload,
-    JoinFailed,
     ModelError,
     ModelNotConfigured,
     NotFound,
@@ -31,9 +30,9 @@ from atfgraph.errors import (
 )
 from atfgraph.guardrails import Guardrail, allowed_values, deny_patterns, json_schema, max_chars, require_keys
 from atfgraph.handle import Handle
-from atfgraph.joins.outcomes import Joined, Outcome
 from atfgraph.model import HTTPChatModel, ModelRouter, image
 from atfgraph.serverless import ServerlessHost
+from atfgraph.wire.joins import Joined, JoinFailed, Outcome
 from atfgraph.wire.nodes import Capability
 from atfgraph.wire.steps import Event, Path, PathStep, Step
 from atfgraph.wire.usage import Budget, Usage

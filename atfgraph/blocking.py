@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from atfgraph.context import running
+from atfgraph.attempt.attempt import running
 from atfgraph.errors import AtfgraphError
 
 T = TypeVar("T")
@@ -68,7 +68,7 @@ class Caller:
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         # Only on its own loop can a sync handler's wait give back its permit.
-        loop = execution.loop if (execution := running.get()) else _background.loop()
+        loop = attempt.loop if (attempt := running.get()) else _background.loop()
         if loop is _own_loop():
             work.close()
             raise AtfgraphError(

@@ -7,7 +7,9 @@ from datetime import datetime
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 from atfgraph import tracing
-from atfgraph.context import running, waiting
+from atfgraph.attempt.attempt import running
+from atfgraph.attempt.context import waiting
+from atfgraph.attempt.reads import recorded, request_id
 from atfgraph.handle import Handle, hold_for, result_of, until_finished
 from atfgraph.transport.channel import all_items
 from atfgraph.transport.connection import Connection
@@ -15,7 +17,6 @@ from atfgraph.transport.endpoint import Endpoint
 from atfgraph.wire import operations as ops
 from atfgraph.wire import payload
 from atfgraph.wire.access import Greeting
-from atfgraph.wire.ids import new_id
 from atfgraph.wire.memory import DeleteSession
 from atfgraph.wire.nodes import Capability, ListCapabilities
 from atfgraph.wire.operations import A, Operation, Q
@@ -51,7 +52,8 @@ class Client:
     """A connection to the server, opened at the first call.
 
     Calls wait `connect_seconds` for a server that has never answered, and ride out a later outage of up to
-    `reconnect_seconds`. Then they raise `ServerUnavailable`.
+    `reconnect_seconds`. Then they raise `ServerUnavailable`. In a handler, what it says is recorded, and a replay
+    starts no run again.
     """
 
     def __init__(
@@ -95,6 +97,7 @@ class Client:
         """Perform any of `atfgraph.wire.operations`."""
         return await self.channel().request(operation, body)
 
+    @recorded
     async def traverse(
         self, target: str, input: Any = None, timeout: float | None = None, **options: Unpack[RunOptions]
     ) -> Any:
@@ -108,8 +111,11 @@ class Client:
 
     async def submit(self, target: str, input: Any = None, **options: Unpack[RunOptions]) -> Handle:
         """Start a run. When this returns, the run is stored and will reach an outcome."""
-        step = await self.request(ops.SUBMIT, _submission(target, input, 0, options))
-        return self.handle(step.id)
+        return self.handle(await self._submit(target, input, options))
+
+    @recorded
+    async def _submit(self, target: str, input: Any, options: RunOptions) -> str:
+        return (await self.request(ops.SUBMIT, _submission(target, input, 0, options))).id
 
     def handle(self, step_id: str) -> Handle:
         return Handle(self.channel, str(step_id))
@@ -117,6 +123,7 @@ class Client:
     async def get(self, step_id: str) -> Step:
         return await self.handle(step_id).get()
 
+    @recorded
     async def runs(self, *, limit: int | None = 50, **filters: Unpack[RunFilters]) -> list[Run]:
         """Return up to `limit` matching runs, newest first."""
         label = filters.pop("label", [])
@@ -124,24 +131,29 @@ class Client:
         request = ListRuns(limit=min(limit or 1000, 1000), **chosen)
         return await all_items(self.channel(), ops.LIST_RUNS, request, limit or math.inf)
 
+    @recorded
     async def discover(self, pattern: str = "*", tags: Sequence[str] = ()) -> list[Capability]:
         """Return what this key may call whose target matches the glob `pattern` and that has all of `tags`."""
         request = ListCapabilities(pattern=pattern, tags=list(tags or ()))
         return await all_items(self.channel(), ops.LIST_CAPABILITIES, request)
 
+    @recorded
     async def approvals(self, root_id: str | None = None) -> list[Approval]:
         """Return the pending approvals that this key may see, oldest first."""
         return await all_items(self.channel(), ops.LIST_APPROVALS, ListApprovals(root_id, limit=200))
 
+    @recorded
     async def decide(self, approval_id: str, approved: bool, comment: str | None = None) -> Approval:
         """Approve or refuse. The first decision stands: another raises `ConflictError`."""
         return await self.request(ops.DECIDE, Decide(approval_id, approved, comment))
 
+    @recorded
     async def turns(self, session_id: str) -> list[Run]:
         """Return the runs of one of this key's sessions, oldest first."""
         caller = (await self.request(ops.HELLO, Greeting())).caller
         return (await self.runs(session_id=session_id, owner=caller, limit=None))[::-1]
 
+    @recorded
     async def delete_session(self, session_id: str) -> Pruned:
         """Cancel the session's unfinished turns, and erase all of its turns and its memory."""
         return await self.request(ops.DELETE_SESSION, DeleteSession(session_id))
@@ -150,4 +162,4 @@ class Client:
 def _submission(target: str, input: Any, wait: float, options: Mapping[str, Any]) -> Submit:
     body = payload.encode({} if input is None else input, "input")
     trace = tracing.submitted(target) if tracing.is_on() else None
-    return Submit(target, body, trace=trace, request_id=new_id(), wait=wait, **options)
+    return Submit(target, body, trace=trace, request_id=request_id(), wait=wait, **options)

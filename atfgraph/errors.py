@@ -15,17 +15,13 @@ AtfgraphError
 ├── HandlerError             raised by a handler to choose its error code
 │   ├── RetryableError
 │   └── GuardrailViolation
-├── JoinFailed               a join's policy cannot be met
+├── JoinFailed               a join's policy cannot be met; in wire/joins.py, with its outcomes
 ├── RateLimitExceeded        a RateLimiter refused a call
 └── ModelError               a model call failed
     └── ModelNotConfigured
 """
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from atfgraph.joins.outcomes import Outcome
+from typing import Any
 
 
 class AtfgraphError(Exception):
@@ -203,17 +199,6 @@ class GuardrailViolation(HandlerError):
         self.rule = rule
         self.phase = phase
         self.reason = reason
-
-
-class JoinFailed(AtfgraphError):
-    """`outcomes` has one entry for each call, in the order given, and `results` the values of those that succeeded."""
-
-    code = "join_failed"
-
-    def __init__(self, message: str = "", *, outcomes: Sequence["Outcome"] = (), code: str | None = None) -> None:
-        super().__init__(message, code=code)
-        self.outcomes = list(outcomes)
-        self.results = [outcome.result for outcome in outcomes if outcome.status == "completed"]
 
 
 class RateLimitExceeded(AtfgraphError):

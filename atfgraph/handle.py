@@ -2,12 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
+from contextvars import Context
 from typing import Any
 
-import msgspec
-
-from atfgraph.context import running, waiting
+from atfgraph.attempt.attempt import Attempt, running
+from atfgraph.attempt.context import on_handlers_loop, waiting
+from atfgraph.attempt.effect import Effect, perform
+from atfgraph.attempt.reads import recorded, request_id
 from atfgraph.errors import TraversalCancelled, TraversalFailed, TraversalTimedOut, WaitTimeout
+from atfgraph.replay.content import content_of
 from atfgraph.transport.channel import Channel, all_items
 from atfgraph.wire import operations as ops
 from atfgraph.wire import payload
@@ -16,6 +19,7 @@ from atfgraph.wire.steps import (
     TERMINAL,
     Cancel,
     Event,
+    Events,
     GetPath,
     GetStep,
     ListEvents,
@@ -77,12 +81,41 @@ async def until_finished(
         raise WaitTimeout(f"The server did not answer within {timeout:g} s. The step may still be running.")
     if seen.status in TERMINAL:
         return seen
-    message = f"{seen.target} (step {seen.id}) had not ended after {timeout:g} s, and carries on."
-    raise WaitTimeout(f"{message} {seen.waiting_on}" if seen.waiting_on else message, step_id=seen.id)
+    raise still_running(seen, timeout)
+
+
+def still_running(step: Step, timeout: float) -> WaitTimeout:
+    message = f"{step.target} (step {step.id}) had not ended after {timeout:g} s, and carries on."
+    return WaitTimeout(f"{message} {step.waiting_on}" if step.waiting_on else message, step_id=step.id)
+
+
+class SentSignal(Effect):
+    """A signal from a handler, which neither a replay nor a retry sends again."""
+
+    def __init__(self, attempt: Attempt, channel: Channel, request: Signal, data: Any) -> None:
+        super().__init__(
+            attempt, "signal to", request.name, request.step_id.encode(), request.name.encode(), content_of(data)
+        )
+        self.similar = self.digest(request.step_id.encode(), request.name.encode())  # The data may hold the time.
+        self.request, self._channel = request, channel
+
+    def begin(self) -> None:
+        if self.was_delivered:
+            self.finish()
+        else:
+            self.request.key = self.attempt.task.idempotency_key + self.key
+            self.run(self._send, Context())
+
+    async def _send(self) -> None:
+        await self.after_tape()
+        await self._channel.request(ops.SIGNAL, self.request)
 
 
 class Handle:
-    """A step that has been accepted. Dropping the handle does not affect the step."""
+    """A step that has been accepted. Dropping the handle does not affect the step.
+
+    In a handler, what it says is recorded, and a replay is told the same.
+    """
 
     def __init__(self, channel: Callable[[], Channel], step_id: str, authority: dict[str, Any] | None = None) -> None:
         self.id = step_id
@@ -92,10 +125,12 @@ class Handle:
     def __repr__(self) -> str:
         return f"Handle({self.id!r})"
 
+    @recorded
     async def get(self) -> Step:
         """Return the step as it stands."""
         return await self._channel().request(ops.GET_STEP, GetStep(self.id, **self._authority))
 
+    @recorded
     async def result(self, timeout: float | None = None) -> Any:
         """Wait for the result. At `timeout` this raises `WaitTimeout`, and the step carries on."""
         async with waiting():
@@ -111,22 +146,28 @@ class Handle:
 
         With `subtree`, those of the steps below come too, in the order of their commits, and `after` is a `cursor`.
         """
-        return self._events(ListEvents(self.id, after=after, subtree=subtree, wait=HOLD_SECONDS, **self._authority))
+        return self._events(after, subtree, HOLD_SECONDS)
 
     async def event_log(self, *, subtree: bool = False) -> list[Event]:
         """Return the events so far."""
-        return [event async for event in self._events(ListEvents(self.id, subtree=subtree, **self._authority))]
+        return [event async for event in self._events(0, subtree, 0)]
 
-    async def _events(self, request: ListEvents) -> AsyncIterator[Event]:
+    async def _events(self, after: int, subtree: bool, wait: float) -> AsyncIterator[Event]:
         while True:
-            async with waiting():
-                page = await self._channel().request(ops.LIST_EVENTS, request)
+            page = await self._page_of_events(after, subtree, wait)
             for event in page.items:
                 yield event
-            if page.ended or not (request.wait or page.more):
+            if page.ended or not (wait or page.more):
                 return
-            request = msgspec.structs.replace(request, after=page.next_cursor)
+            after = page.next_cursor
 
+    @recorded
+    async def _page_of_events(self, after: int, subtree: bool, wait: float) -> Events:
+        request = ListEvents(self.id, after=after, subtree=subtree, wait=wait, **self._authority)
+        async with waiting():
+            return await self._channel().request(ops.LIST_EVENTS, request)
+
+    @recorded
     async def path(self, status: Status | None = None, target: str | None = None, *, waits: bool = False) -> Path:
         """Return the steps of the whole run, the root first. With `waits`, its sleeps, signals and approvals too."""
         request = GetPath(self.id, status=status, target=target, waits=waits, **self._authority)
@@ -136,10 +177,12 @@ class Handle:
             path.items += await all_items(self._channel(), ops.GET_PATH, request)
         return path
 
+    @recorded
     async def usage(self) -> Usage:
         """Total the model calls of the step and all below it."""
         return await self._channel().request(ops.GET_USAGE, StepRequest(self.id, **self._authority))
 
+    @recorded
     async def why(self) -> list[Step]:
         """Follow what the step is waiting on, down to the step that is really holding it up."""
         chain = [await self.get()]
@@ -154,23 +197,28 @@ class Handle:
             chain.append(min(below, key=lambda step: (step.is_finished, step.status == "running")))
         return chain
 
+    @on_handlers_loop
     async def signal(self, name: str, data: Any = None) -> None:
         """Send a signal, which is kept until `app.wait_for(name)` takes it."""
         request = Signal(self.id, name=name, data=payload.encode(data, "signal"), key=new_id(), **self._authority)
-        if execution := running.get():  # So that a replay does not send it again.
-            request.key = execution.task.idempotency_key + execution.journal.key(
-                b"signal", self.id.encode(), name.encode()
-            )
-        await self._channel().request(ops.SIGNAL, request)
+        if (attempt := running.get()) and not attempt.is_over:
+            await perform(SentSignal(attempt, self._channel(), request, data))
+        else:
+            await self._channel().request(ops.SIGNAL, request)
 
     async def retry(self, *, failed_descendants: bool = False) -> "Handle":
         """Start a new run, on today's code, that reuses every step which this one completed.
 
         With `failed_descendants`, completed steps that put up with failures below them run again too.
         """
-        request = Retry(self.id, failed_descendants=failed_descendants, request_id=new_id())
-        return Handle(self._channel, (await self._channel().request(ops.RETRY, request)).id)
+        return Handle(self._channel, await self._retry(failed_descendants))
 
+    @recorded
+    async def _retry(self, failed_descendants: bool) -> str:
+        request = Retry(self.id, failed_descendants=failed_descendants, request_id=request_id())
+        return (await self._channel().request(ops.RETRY, request)).id
+
+    @recorded
     async def cancel(self, reason: str | None = None) -> Step:
         """Cancel the step and every unfinished step below it. A step that has ended keeps its outcome."""
         return await self._channel().request(ops.CANCEL, Cancel(self.id, reason=reason, **self._authority))

@@ -34,6 +34,7 @@ class HandlerOptions(TypedDict, total=False):
     guardrails: Sequence[Guardrail | str | Callable[..., Any]]
     concurrency: int
     concurrency_key: str
+    exclusive: bool
     budget: Budget
     schedule: str
     timezone: str
@@ -62,9 +63,9 @@ class Handler:
         self.retry_on: tuple[type[BaseException], ...] = (retry_on,) if isinstance(retry_on, type) else tuple(retry_on)
         self.guardrails: list[Guardrail | str | Callable[..., Any]] = list(rest.pop("guardrails", ()))
         self.is_async = inspect.iscoroutinefunction(function)
+        self.package = str(getattr(function, "__module__", "")).partition(".")[0]
         self._local_names = local_names
-        if "timeout_seconds" in rest:
-            rest.setdefault("queue_timeout_seconds", rest["timeout_seconds"])
+        self.counts_children = "timeout_seconds" in rest  # The default counts only the handler's own time.
         try:
             self.options = msgspec.convert(msgspec.to_builtins(rest), Options)
         except (msgspec.ValidationError, TypeError) as error:

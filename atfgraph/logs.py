@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from atfgraph import tracing
-from atfgraph.context import running
+from atfgraph.attempt.attempt import running
 from atfgraph.errors import AtfgraphError
 
 _STEP_FIELDS = {"step_id": "step_id", "run_id": "root_id", "target": "target", "attempt": "attempt"}
@@ -22,10 +22,10 @@ class StepFilter(logging.Filter):
     """
 
     def filter(self, record: logging.LogRecord) -> bool:
-        execution = running.get()
+        attempt = running.get()
         for name, source in _STEP_FIELDS.items():
-            vars(record).setdefault(name, getattr(execution.task, source) if execution else None)
-        vars(record).setdefault("trace_id", tracing.trace_id(execution.task.trace if execution else None))
+            vars(record).setdefault(name, getattr(attempt.task, source) if attempt else None)
+        vars(record).setdefault("trace_id", tracing.trace_id(attempt.task.trace if attempt else None))
         return True
 
 

@@ -6,14 +6,12 @@ import functools
 import json
 import os
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from atfgraph import logs
 from atfgraph.errors import AtfgraphError
+from atfgraph.node import Node
 from atfgraph.wire import pings
-
-if TYPE_CHECKING:
-    from atfgraph.agent import Agent
 
 _LONGEST_PING = 4096
 
@@ -25,7 +23,7 @@ class ServerlessHost:
     (default: ATFGRAPH_WAKE_SECRET) is what `atfg wake` printed.
     """
 
-    def __init__(self, app: "Agent", max_seconds: float = 50, *, secret: str | None = None) -> None:
+    def __init__(self, app: Node, max_seconds: float = 50, *, secret: str | None = None) -> None:
         if not max_seconds > 0:
             raise AtfgraphError("max_seconds must be above 0.", code="bad_option")
         self.app = app

@@ -97,7 +97,9 @@ def app(label):
 @pytest.fixture
 def serve(client, stack):
     """Start a worker in this process."""
-    return lambda agent, **options: stack.enter_async_context(Worker(agent, **{"grace_seconds": 0} | options))
+    return lambda agent, **options: stack.enter_async_context(
+        Worker(agent, **{"grace_seconds": 0, "warm_seconds": 1} | options)
+    )
 
 
 @pytest.fixture

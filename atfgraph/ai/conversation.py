@@ -1,14 +1,17 @@
 """Ask a model, run the tools that it calls, and ask again until it answers."""
 
 import asyncio
+import contextlib
 import itertools
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-from atfgraph.ai.question import Question
-from atfgraph.ai.recording import RecordedCall
-from atfgraph.ai.tools import BadToolCall, Function, Toolbox, as_text
-from atfgraph.context import running
+from atfgraph.ai.tools import BadToolCall, Caller, Function, Toolbox, as_text
+from atfgraph.attempt.context import attempt_if_any
+from atfgraph.attempt.effect import perform
+from atfgraph.effects.child import ChildCall, Skipped
+from atfgraph.effects.join import Call
+from atfgraph.effects.model import ModelCall
 from atfgraph.errors import (
     AccessDenied,
     BudgetExceeded,
@@ -19,13 +22,11 @@ from atfgraph.errors import (
     TraversalFailed,
     TraversalTimedOut,
 )
-from atfgraph.joins.join import Call
 from atfgraph.model import Delta, Reply, TokenUsage, ToolCall
 from atfgraph.model.meter import Meter
-from atfgraph.runtime.streams import OpenStreams
+from atfgraph.model.question import Question
 
-if TYPE_CHECKING:
-    from atfgraph.agent.calling import Calling
+_TOOL_ERRORS = (TraversalFailed, TraversalCancelled, TraversalTimedOut, AccessDenied, NotFound, InvalidPayload)
 
 Delegate = Callable[[list[tuple[Function, Call]]], Awaitable[list[str]]]
 
@@ -51,38 +52,39 @@ class Text(str):
 
 class Conversation:
     def __init__(
-        self, agent: "Calling", question: Question, toolbox: Toolbox, max_turns: int, delegate: Delegate | None = None
+        self, agent: Caller, question: Question, toolbox: Toolbox, max_turns: int, delegate: Delegate | None = None
     ) -> None:
         self._agent, self._question, self._toolbox = agent, question, toolbox
         self._max_turns, self._delegate = max_turns, delegate
-        self._execution = running.get()
+        self._attempt = attempt_if_any("app.ai")
         question.tools = [function.shown() for function in toolbox.functions.values()] or None
+        self._call: ModelCall | None = None
+        self._prepare(1)
 
-    async def complete(self) -> Text:
-        execution, question, replies = self._execution, self._question, list[Reply]()
+    def _prepare(self, turn: int) -> None:
+        if self._attempt:
+            self._call = ModelCall(self._attempt, self._question, self._call)
+            self._call.may_use_tools = turn < self._max_turns
+
+    async def complete(self, *, is_streamed: bool = False) -> Text:
+        """With `is_streamed`, the step's caller gets the text as it is written."""
+        replies: list[Reply] = []
         while True:
-            replies.append(
-                await (RecordedCall(execution, question).complete() if execution else question.complete(Meter()))
-            )
+            if self._call:
+                self._call.is_streamed = is_streamed
+            replies.append(await (perform(self._call) if self._call else self._question.complete(Meter())))
             if not replies[-1].tool_calls:
                 return Text.of(replies)
             await self._use_tools(replies[-1], len(replies))
 
     async def stream(self) -> AsyncGenerator[Delta, None]:
         """Yield every turn's deltas. The last of each turn carries that turn's reply."""
-        execution, question = self._execution, self._question
-        streams = execution.streams if execution else OpenStreams()
         for turn in itertools.count(1):
-            deltas = streams.add(RecordedCall(execution, question).stream() if execution else question.stream(Meter()))
-            try:
+            async with contextlib.aclosing(
+                self._call.pieces() if self._call else self._question.stream(Meter())
+            ) as deltas:
                 async for delta in deltas:
-                    if execution:
-                        execution.require_lease()  # A read that outlived its step must not leave the stream open.
                     yield delta
-            finally:
-                await streams.release(deltas)
-            if execution and delta.reply is None:
-                execution.require_lease()  # Its step has ended and closed it, so the text is not whole.
             assert delta.reply is not None
             if not delta.reply.tool_calls:
                 return
@@ -93,48 +95,49 @@ class Conversation:
             raise HandlerError(
                 f"The model was still calling tools after {turn} turns. Raise max_turns.", code="max_turns_exceeded"
             )
-        answers = await _answers(self._agent, self._toolbox, reply.tool_calls, self._delegate)
+        self._prepare(turn + 1)
+        errors = self._call.kept_tool_errors() if self._call else {}
+        answers = await self._answers(reply.tool_calls, errors)
+        if self._call:
+            self._call.tool_errors = errors
         results = [
             {"role": "tool", "tool_call_id": asked.id, "content": answer}
             for asked, answer in zip(reply.tool_calls, answers, strict=True)
         ]
         self._question.messages = [*self._question.messages, reply.message, *results]
 
-
-async def _answers(agent: "Calling", toolbox: Toolbox, calls: list[ToolCall], delegate: Delegate | None) -> list[str]:
-    answers = [""] * len(calls)
-    tools: dict[int, Call] = {}
-    subagents: dict[int, tuple[Function, Call]] = {}
-    for place, asked in enumerate(calls):
-        try:
-            function, call = toolbox.read(asked)
-        except BadToolCall as problem:
-            answers[place] = f"Error: {problem}"
-        else:
-            if function.is_subagent:
-                subagents[place] = function, call
+    async def _answers(self, calls: list[ToolCall], errors: dict[int, str]) -> list[str]:
+        """A tool that is in `errors` is not called again, and one that fails is added."""
+        answers = [""] * len(calls)
+        tools: dict[int, Call] = {}
+        subagents: dict[int, tuple[Function, Call]] = {}
+        for place, asked in enumerate(calls):
+            try:
+                function, call = self._toolbox.read(asked)
+            except BadToolCall as problem:
+                answers[place] = f"Error: {problem}"
             else:
-                tools[place] = call
+                if function.is_subagent:
+                    subagents[place] = function, call
+                else:
+                    tools[place] = call
 
-    async def use(place: int) -> None:
-        try:
-            answers[place] = as_text(await agent.call_with(*tools[place]))
-        except (
-            TraversalFailed,
-            TraversalCancelled,
-            TraversalTimedOut,
-            AccessDenied,
-            NotFound,
-            InvalidPayload,
-        ) as error:
-            if error.code == BudgetExceeded.code:
-                raise
-            answers[place] = f"Error: {error.message}"
+        async def use(place: int) -> None:
+            if self._attempt and place in errors:
+                await perform(Skipped(ChildCall(self._attempt, *tools[place])))
+                answers[place] = errors[place]
+                return
+            try:
+                answers[place] = as_text(await self._agent.call_with(*tools[place]))
+            except _TOOL_ERRORS as error:
+                if error.code == BudgetExceeded.code:
+                    raise
+                answers[place] = errors[place] = f"Error: {error.message}"
 
-    async def hand_out() -> None:
-        if delegate and subagents:
-            for place, answer in zip(subagents, await delegate(list(subagents.values())), strict=True):
-                answers[place] = answer
+        async def hand_out() -> None:
+            if self._delegate and subagents:
+                for place, answer in zip(subagents, await self._delegate(list(subagents.values())), strict=True):
+                    answers[place] = answer
 
-    await asyncio.gather(hand_out(), *map(use, tools))
-    return answers
+        await asyncio.gather(hand_out(), *map(use, tools))
+        return answers

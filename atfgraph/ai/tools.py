@@ -5,23 +5,31 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import msgspec
 
+from atfgraph.effects.join import Call
 from atfgraph.errors import AccessDenied, AtfgraphError
-from atfgraph.joins.join import Call
 from atfgraph.model import ToolCall
 from atfgraph.wire.nodes import Capability
 
 if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
-    from atfgraph.agent.calling import Calling
-
 T = TypeVar("T")
 
 LONGEST_NAME = 64
+
+
+class Caller(Protocol):
+    """An agent, as the tools of its model need it."""
+
+    def target_for(self, target: str) -> str: ...
+
+    async def describe(self, target: str, version: str | None = None) -> Capability: ...
+
+    async def call_with(self, target: str, input: Any = None, version: str | None = None) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -110,7 +118,7 @@ def one_version_each(tools: Sequence[T]) -> list[T]:
     return [tool for tool in tools if not isinstance(tool, Capability) or best.setdefault(tool.target, tool) is tool]
 
 
-async def look_up(agent: "Calling", tool: Tool | Capability | str, version: str | None = None) -> Function:
+async def look_up(agent: Caller, tool: Tool | Capability | str, version: str | None = None) -> Function:
     tool = tool if isinstance(tool, Tool) else Tool(tool)
     if isinstance(tool.target, Capability):
         target, version = tool.target.target, tool.target.version  # The version whose schema the model is shown.

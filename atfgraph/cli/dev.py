@@ -99,8 +99,11 @@ def _saved_since(moment: float, folders: set[Path], ignored: Container[str]) -> 
 
 
 async def _work(app: str, stopped: asyncio.Event) -> None:
-    """Running steps are handed back at once, so that the new code takes them up."""
-    options = ["--module", app, "--grace-seconds", "0", "--parent", str(os.getpid())]
+    """Running steps are handed back at once, so that the new code takes them up.
+
+    Waiting ones are parked early, so that what a replay would get wrong shows now.
+    """
+    options = ["--module", app, "--grace-seconds", "0", "--warm-seconds", "1", "--parent", str(os.getpid())]
     process = await asyncio.create_subprocess_exec(sys.executable, "-P", "-m", "atfgraph.worker", *options)
     try:
         await process.wait()

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, NoReturn
 
 import typer
 
+from atfgraph.attempt.parking import WARM_SECONDS
 from atfgraph.cli.output import complain
 from atfgraph.errors import AtfgraphError
 from atfgraph.home import DEFAULT_PORT
@@ -45,6 +46,9 @@ def worker(
     grace_seconds: Annotated[
         float, typer.Option(min=0, help="How long running steps get after SIGTERM.")
     ] = GRACE_SECONDS,
+    warm_seconds: Annotated[
+        float, typer.Option(min=0, help="How long a handler that waits stays in memory before it is parked.")
+    ] = WARM_SECONDS,
     log_format: Annotated[
         Literal["text", "json"] | None, typer.Option(help="Also the setting ATFGRAPH_LOG_FORMAT.")
     ] = None,
@@ -67,4 +71,5 @@ def worker(
         capacity=capacity,
         max_waiting=max_waiting,
         grace_seconds=grace_seconds,
+        warm_seconds=warm_seconds,
     )

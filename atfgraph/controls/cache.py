@@ -7,12 +7,12 @@ import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Generator, Hashable
 from dataclasses import dataclass
-from hashlib import blake2b
 from typing import Any, Self, TypeVar
 
-from atfgraph.context import skippable
+from atfgraph.attempt.effect import perform
 from atfgraph.controls.arguments import require_amount, require_count, require_function
 from atfgraph.controls.calculation import Calculation
+from atfgraph.controls.lookup import MISSING, Lookup, peeked, recording_attempt
 from atfgraph.controls.snapshot import snapshot
 from atfgraph.controls.ticker import Ticker
 
@@ -49,11 +49,18 @@ class ResultCache:
     ) -> T:
         """Return the key's value, from `factory()` unless it is cached or another caller is calculating it.
 
-        The factory runs in its caller's own task. Its errors reach every waiter and are not cached, but if that
+        The factory runs as part of its caller's step. Its errors reach every waiter and are not cached, but if that
         caller's step ends first, a waiter runs its own factory instead.
         """
         require_function("factory", factory)
         lifetime = _lifetime(ttl, self._ttl)
+        if (attempt := recording_attempt()) is None:
+            return await self._get_or_compute(key, factory, lifetime)
+        lookup = Lookup(attempt, key, lambda: self._copy(key), lambda: self._get_or_compute(key, factory, lifetime))
+        value: T = await perform(lookup)
+        return value
+
+    async def _get_or_compute(self, key: Hashable, factory: Callable[[], Awaitable[T] | T], lifetime: float) -> T:
         copy_value: Callable[[], T] | None
         while (copy_value := self._use(key)) is None:
             calculation = self._calculations.get(key)
@@ -66,11 +73,13 @@ class ResultCache:
         return copy_value()
 
     def get(self, key: Hashable, default: Any = None) -> Any:
+        value = peeked("get", key, lambda: self._copy(key))
+        self.stats.misses += value is MISSING
+        return default if value is MISSING else value
+
+    def _copy(self, key: Hashable) -> Any:
         copy_value = self._use(key)
-        if copy_value is None:
-            self.stats.misses += 1
-            return default
-        return copy_value()
+        return MISSING if copy_value is None else copy_value()
 
     def set(self, key: Hashable, value: object, *, ttl: float | None = None) -> None:
         self._store(key, snapshot(value), _lifetime(ttl, self._ttl))
@@ -94,8 +103,7 @@ class ResultCache:
         return len(self._entries)
 
     def __contains__(self, key: Hashable) -> bool:
-        entry = self._entries.get(key)
-        return entry is not None and entry[0] > time.monotonic()
+        return bool(peeked("in", key, lambda: self._entries.get(key, (-math.inf,))[0] > time.monotonic()))
 
     def start(self) -> Awaitable[None]:
         """Drop expired values in the background on the running loop. It takes effect at once, awaited or not."""
@@ -118,9 +126,8 @@ class ResultCache:
         self.stats.misses += 1
         calculation = self._calculations[key] = Calculation()
         try:
-            with skippable(_stretch_for(key)):
-                result = factory()
-                copy_value: Callable[[], T] = snapshot(await result if inspect.isawaitable(result) else result)
+            result = factory()
+            copy_value: Callable[[], T] = snapshot(await result if inspect.isawaitable(result) else result)
         except BaseException as error:
             if self._calculations.get(key) is calculation:
                 del self._calculations[key]
@@ -159,19 +166,6 @@ class ResultCache:
     def _expire(self, key: Hashable) -> None:
         del self._entries[key]
         self.stats.expirations += 1
-
-
-def _stretch_for(key: Hashable) -> str:
-    """A replay may find some keys cached and others not, so each key's factory must have its own records."""
-    return "cache" + blake2b(_spelled(key).encode(errors="backslashreplace"), digest_size=12).hexdigest()
-
-
-def _spelled(key: object) -> str:
-    """As `repr`, which would give a set's members in another order in each process."""
-    if not isinstance(key, tuple | frozenset):
-        return repr(key)
-    parts = [_spelled(part) for part in key]
-    return f"{type(key).__name__}({', '.join(parts if isinstance(key, tuple) else sorted(parts))})"
 
 
 def _lifetime(ttl: float | None, default: float) -> float:

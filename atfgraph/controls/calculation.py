@@ -5,7 +5,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-from atfgraph.context import running, waiting
+from atfgraph.attempt.attempt import running
+from atfgraph.attempt.context import waiting
 from atfgraph.errors import ConflictError, TraversalCancelled
 
 _OWN_TROUBLES = ("lease_lost", "step_ended", "budget_exceeded", "too_many_steps")
@@ -50,7 +51,5 @@ def _ends_only_this_caller(error: BaseException) -> bool:
         return any(map(_ends_only_this_caller, error.exceptions))
     if not isinstance(error, Exception) or getattr(error, "code", None) in _OWN_TROUBLES:
         return True
-    execution = running.get()
-    return (
-        isinstance(error, ConflictError | TraversalCancelled) and execution is not None and execution.context.cancelled
-    )
+    attempt = running.get()
+    return isinstance(error, ConflictError | TraversalCancelled) and attempt is not None and attempt.is_cancelled

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from contextvars import Context
 from dataclasses import dataclass, replace
 
-from atfgraph.context import waiting
+from atfgraph.attempt.context import waiting
 from atfgraph.controls.bucket import TokenBucket
 from atfgraph.controls.policy import RateLimitPolicy
 from atfgraph.errors import RateLimitExceeded
@@ -69,9 +69,9 @@ class Gate:
         self._stats.admitted += 1
         return True
 
-    async def wait_to_enter(self, timeout: float | None) -> None:
+    async def wait_to_enter(self, timeout: float | None, *, may_refuse: bool = True) -> None:
         stats = self._stats
-        if len(self._queue) >= self._max_pending:
+        if may_refuse and len(self._queue) >= self._max_pending:
             stats.refused += 1
             raise self._exceeded(f"its queue is full (max_pending={self._max_pending})", "max_pending")
         if timeout == 0 or not await self._wait_for_turn(timeout):

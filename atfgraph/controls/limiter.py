@@ -1,6 +1,7 @@
 """Limit calls by key within one event loop."""
 
 import asyncio
+import functools
 import inspect
 import math
 from collections import OrderedDict
@@ -8,10 +9,14 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar
 
-from atfgraph.context import handlers_loop
+from atfgraph.attempt.attempt import running
+from atfgraph.attempt.context import handlers_loop
+from atfgraph.attempt.effect import perform
+from atfgraph.controls.admission import Admission
 from atfgraph.controls.arguments import require_amount, require_count
 from atfgraph.controls.gate import Gate, RateLimitStats
 from atfgraph.controls.policy import RateLimitPolicy
+from atfgraph.replay.scheduler import current_scheduler
 
 T = TypeVar("T")
 
@@ -71,15 +76,25 @@ class RateLimiter:
             timeout = None
         elif timeout is not None:
             require_amount("timeout", timeout, allow_zero=True)
+        if current_scheduler() and (attempt := running.get()):
+            enter, leave = functools.partial(self._enter, key), functools.partial(self.release, key)
+            await perform(Admission(attempt, key, timeout, self._try_to_enter, enter, leave))
+        elif not self._try_to_enter(key):
+            await self._enter(key, timeout, True)
+        return None
+
+    def _try_to_enter(self, key: str) -> bool:
         gate, group = self._keys.get(key) or self._add_key(key)
         group.idle.pop(key, None)
-        if not gate.try_enter():
-            try:
-                await gate.wait_to_enter(timeout)
-            except BaseException:
-                self._retire_if_idle(key)
-                raise
-        return None
+        return gate.try_enter()
+
+    async def _enter(self, key: str, timeout: float | None, may_refuse: bool) -> None:
+        try:
+            if not self._try_to_enter(key):
+                await self._keys[key][0].wait_to_enter(timeout, may_refuse=may_refuse)
+        except BaseException:
+            self._retire_if_idle(key)
+            raise
 
     async def _acquire_on(self, loop: asyncio.AbstractEventLoop, key: str, timeout: float | None) -> None:
         """Only `loop` can tell whether a wait that this thread has cancelled had its permit by then."""

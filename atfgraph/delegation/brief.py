@@ -1,17 +1,26 @@
 """How an agent delegates, and whether its team makes sense."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any, Protocol, Self, TypeVar
 
 from atfgraph.errors import AtfgraphError
 from atfgraph.joins.policy import JoinPolicy
 
-if TYPE_CHECKING:
-    from atfgraph.agent import Agent
-
-
 AGENT_TAG = "agent-loop"  # On the `run` of every agent that has instructions or subagents.
+
+
+class Member(Protocol):
+    """An agent, as its team sees it."""
+
+    name: str
+    handlers: dict[str, Any]
+
+    @property
+    def subagents(self) -> Sequence[Self | str]: ...
+
+
+M = TypeVar("M", bound=Member)
 
 
 class BadTeam(AtfgraphError, ValueError):
@@ -27,12 +36,12 @@ def public_description(name: str) -> str:
     return f"Ask the agent {name}."
 
 
-def target_of(subagent: "Agent | str") -> str:
+def target_of(subagent: Member | str) -> str:
     label = subagent if isinstance(subagent, str) else subagent.name
     return label if "." in label else f"{label}.run"
 
 
-def name_of(subagent: "Agent | str") -> str:
+def name_of(subagent: Member | str) -> str:
     """The name that a model knows it by. A label alone stands for that node's `run`."""
     return subagent.removesuffix(".run").replace(".", "_") if isinstance(subagent, str) else subagent.name
 
@@ -44,7 +53,7 @@ class Brief:
     timeout_seconds: float | None
     max_turns: int
 
-    def check(self, agent: "Agent") -> None:
+    def check(self, agent: Member) -> None:
         names = [name_of(each) for each in agent.subagents]
         for name in {agent.name} & set(names) or {name for name in names if names.count(name) > 1}:
             raise BadTeam(f'The name "{name}" appears twice among "{agent.name}" and its subagents.')
@@ -58,11 +67,11 @@ class Brief:
         list(self.members(agent))
 
     @staticmethod
-    def members(lead: "Agent") -> Iterator["Agent"]:
+    def members(lead: M) -> Iterator[M]:
         """One agent may serve several leads, but never, however indirectly, itself."""
-        seen: dict[str, Agent] = {}
+        seen: dict[str, M] = {}
 
-        def walk(agent: "Agent", above: list[str]) -> Iterator["Agent"]:
+        def walk(agent: M, above: list[str]) -> Iterator[M]:
             if seen.get(agent.name, agent) is not agent:
                 raise BadTeam(f'Two different agents in the team of "{lead.name}" have the name "{agent.name}".')
             if agent.name in above:

@@ -1,20 +1,20 @@
 """The traversal `run` of an agent that has instructions or subagents."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import msgspec
 
 from atfgraph.ai.conversation import Conversation
 from atfgraph.ai.tools import Function, Tool, Toolbox, as_text, look_up
-from atfgraph.context import current_context
+from atfgraph.attempt.context import current_attempt
 from atfgraph.delegation.brief import AGENT_TAG, cycle_through, name_of, public_description, target_of
+from atfgraph.effects.join import Call, join
+from atfgraph.effects.memory import Memory
 from atfgraph.guardrails.holding import held
-from atfgraph.joins.join import Call, join
 from atfgraph.model import Message
+from atfgraph.model.question import Question
+from atfgraph.node import Node
 from atfgraph.wire.steps import StepError
-
-if TYPE_CHECKING:
-    from atfgraph.agent import Agent
 
 _REMEMBERED_BYTES = 200_000
 
@@ -40,15 +40,20 @@ class _Unlisted:
 
 async def run(user_message: str, asked_by: Annotated[tuple[str, ...], _Unlisted()] = ()) -> dict[str, Any]:
     """`asked_by` names the agents above, from the first that asked one on another worker."""
-    context = current_context()
-    agent, executions = context.agent, list[SubagentExecution]()
+    attempt = current_attempt("An agent's loop")
+    agent, executions = attempt.program.agent, list[SubagentExecution]()
 
     async def delegate(asked: list[tuple[Function, Call]]) -> list[str]:
         brief = agent.brief
         if (needed := brief.policy.needed(len(asked))) > len(asked):
             return [f"Error: nothing was started. Ask at least {needed} subagents in the same turn."] * len(asked)
         joined = await join(
-            lambda: agent.client, [call for _, call in asked], brief.policy, brief.max_concurrent, brief.timeout_seconds
+            attempt,
+            lambda: agent.client,
+            [call for _, call in asked],
+            brief.policy,
+            brief.max_concurrent,
+            brief.timeout_seconds,
         )
         answers = []
         for (function, _), outcome in zip(asked, joined.outcomes, strict=True):
@@ -64,25 +69,27 @@ async def run(user_message: str, asked_by: Annotated[tuple[str, ...], _Unlisted(
             )
         return answers
 
-    history = await _history(agent) if context.session_id else []
-    question = agent.question(user_message, system=agent.instructions, messages=history)
+    history = await _history(agent) if attempt.task.session_id else []
+    question = Question.of(agent.model, user_message, instructions=agent.instructions, messages=history)
+    # Later turns may have been added by the time of a retry, which must still find the replies that called tools.
+    question.known_by["the messages"] = user_message
     toolbox = await _toolbox(agent, [*asked_by, agent.name])
-    deltas = Conversation(agent, question, toolbox, agent.brief.max_turns, delegate).stream()
-    text = [delta.reply.text async for delta in deltas if delta.reply][-1]
-    if context.session_id:
+    conversation = Conversation(agent, question, toolbox, agent.brief.max_turns, delegate)
+    text = str(await conversation.complete(is_streamed=True))
+    if attempt.task.session_id:
         await _remember(agent, [user_message[:_REMEMBERED_BYTES], text[:_REMEMBERED_BYTES]])
     return {"final_text": text, "subagent_executions": executions}
 
 
-def _conversation(agent: "Agent") -> str:
+def _conversation(agent: Node) -> str:
     return f"conversation:{agent.name}"
 
 
-async def _remember(agent: "Agent", turn: list[str]) -> None:
+async def _remember(agent: Node, turn: list[str]) -> None:
     """A refused answer is not kept, or the next turn could repeat it."""
 
     async def append(_: object = None) -> None:
-        await agent.memory.session.append(_conversation(agent), turn)
+        await Memory.session.append(_conversation(agent), turn)
 
     if (releases := held.get()) is None:
         await append()
@@ -90,15 +97,15 @@ async def _remember(agent: "Agent", turn: list[str]) -> None:
         releases.append(append)
 
 
-async def _history(agent: "Agent") -> list[Message]:
+async def _history(agent: Node) -> list[Message]:
     """Return the session's earlier turns, dropping the oldest once there are too many."""
-    turns = await agent.memory.session.get(_conversation(agent), [])
+    turns = await Memory.session.get(_conversation(agent), [])
     kept, size = 0, 0
     while kept < len(turns) and (size := size + len(msgspec.json.encode(turns[-1 - kept]))) <= _REMEMBERED_BYTES:
         kept += 1
     if kept < len(turns):
         turns = turns[len(turns) - kept :]
-        await agent.memory.session.set(_conversation(agent), turns)
+        await Memory.session.set(_conversation(agent), turns)
     return [
         {"role": role, "content": text}
         for turn in turns
@@ -106,7 +113,7 @@ async def _history(agent: "Agent") -> list[Message]:
     ]
 
 
-async def _toolbox(agent: "Agent", chain: list[str]) -> Toolbox:
+async def _toolbox(agent: Any, chain: list[str]) -> Toolbox:
     functions = [
         Function(handler.name, agent.target_for(handler.name), handler.description, handler.signature.input_schema())
         for handler in agent.handlers.values()

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any, Literal
 
-from atfgraph.context import ExecutionContext
+from atfgraph.attempt.context import ExecutionContext
 from atfgraph.errors import GuardrailViolation
 from atfgraph.guardrails.guardrail import Guardrail
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, get_args
 
-from atfgraph.context import ExecutionContext
+from atfgraph.attempt.context import ExecutionContext
 
 Phase: TypeAlias = Literal["input", "output", "both"]
 Verdict: TypeAlias = bool | str | Sequence[str] | None

@@ -3,14 +3,31 @@
 import asyncio
 import functools
 from collections.abc import Callable, Coroutine
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 from atfgraph.errors import APIError, BudgetExceeded, ConflictError
-from atfgraph.joins.outcomes import Outcome, OutcomeStatus
 from atfgraph.joins.policy import JoinPolicy
-from atfgraph.wire.steps import Step, StepError
+from atfgraph.wire.joins import Outcome, OutcomeStatus
+from atfgraph.wire.steps import StepError
 
-Start = Callable[[int], Coroutine[Any, Any, Step]]
+
+class Ending(Protocol):
+    """A step that has ended."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def status(self) -> str: ...
+
+    @property
+    def result(self) -> Any: ...
+
+    @property
+    def error(self) -> StepError | None: ...
+
+
+Start = Callable[[int], Coroutine[Any, Any, Ending]]
 
 
 class Race:
@@ -19,7 +36,7 @@ class Race:
         self.over_budget: Outcome | None = None
         self._policy, self._outcomes, self._start = policy, outcomes, start
         self._started = self._succeeded = self._failed = 0
-        self._running: dict[int, asyncio.Task[Step]] = {}
+        self._running: dict[int, asyncio.Task[Ending]] = {}
         self._decided: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self, at_once: int, timer: Coroutine[Any, Any, object] | None) -> list[int]:
@@ -45,7 +62,7 @@ class Race:
             self._running[place] = task = asyncio.create_task(self._call(place))
             task.add_done_callback(functools.partial(self._ended, place))
 
-    async def _call(self, place: int) -> Step:
+    async def _call(self, place: int) -> Ending:
         if self._decided.done():  # By a call that ended together with the one which made room for this.
             del self._running[place]
             raise asyncio.CancelledError
@@ -57,7 +74,7 @@ class Race:
             self.timed_out = True
             self._decided.set_exception(error) if error else self._decided.set_result(None)
 
-    def _ended(self, place: int, task: asyncio.Task[Step]) -> None:
+    def _ended(self, place: int, task: asyncio.Task[Ending]) -> None:
         error = None if task.cancelled() else task.exception()
         if self._decided.done():
             return
@@ -74,7 +91,7 @@ class Race:
     def is_certain(self) -> bool:
         return bool(self.over_budget) or self._policy.is_certain(len(self._outcomes), self._succeeded, self._failed)
 
-    def count(self, outcome: Outcome, ending: Step | APIError) -> None:
+    def count(self, outcome: Outcome, ending: Ending | APIError) -> None:
         if isinstance(ending, APIError):
             outcome.status, outcome.error = "failed", StepError(ending.code, ending.message)
         else:

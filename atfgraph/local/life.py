@@ -2,52 +2,63 @@
 
 import asyncio
 import contextlib
-import contextvars
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from datetime import UTC, datetime
+from typing import Any
 
 import msgspec
 
+from atfgraph.attempt.attempt import Attempt as Execution
+from atfgraph.attempt.context import variables_for_handlers
+from atfgraph.attempt.parking import WarmHandlers
+from atfgraph.attempt.permits import Permits
+from atfgraph.attempt.threads import Threads
 from atfgraph.errors import APIError, ConflictError, NotFound
+from atfgraph.invocation import program_for
 from atfgraph.local.budgets import Purse
-from atfgraph.local.step import LocalStep, now
-from atfgraph.runtime.execution import Execution
-from atfgraph.runtime.permits import Permits
-from atfgraph.runtime.threads import Threads
+from atfgraph.local.step import LocalStep
+from atfgraph.node import Node
 from atfgraph.transport.channel import StepChannel
 from atfgraph.wire import payload, workers
 from atfgraph.wire.ids import derived_id, new_id
 from atfgraph.wire.steps import ENDED_ABOVE, Attempt, PathStep, Status, Step, StepError
 from atfgraph.wire.usage import Budget, CallUsage
 
-if TYPE_CHECKING:
-    from atfgraph.agent import Agent
-
 LIMITS = payload.Limits()
+_NEVER_SECONDS = 1e9
 
 
 class Life:
     """The host of local executions. Capacity is unlimited, and retries have no backoff."""
 
-    def __init__(self, agents: Iterable["Agent"]) -> None:
+    def __init__(self, agents: Iterable[Node]) -> None:
         self.agents = {member.node_id: member for agent in agents for member in agent.team()}
         self.steps: dict[str, LocalStep] = {}
         self.permits = Permits(sys.maxsize, sys.maxsize)
         self.threads = Threads()
-        self.variables = contextvars.copy_context()
+        self.warm = WarmHandlers(_NEVER_SECONDS, sys.maxsize)
+        self.variables = variables_for_handlers()
+        self.skipped_seconds = 0.0
+
+    def wall(self) -> float:
+        return time.time() + self.skipped_seconds
+
+    def now(self) -> datetime:
+        return datetime.fromtimestamp(self.wall(), UTC)
 
     @property
     def channel(self) -> StepChannel:
         raise NotImplementedError
 
-    def forget(self, execution: Execution) -> None:
+    def forget(self, attempt: Execution) -> None:
         pass
 
     def clock_changed(self) -> None:
         pass
 
-    def agent_for(self, target: str) -> "Agent":
+    def agent_for(self, target: str) -> Node:
         if agent := self.agents.get(target.partition(".")[0]):
             return agent
         raise NotFound(
@@ -75,8 +86,8 @@ class Life:
             priority=0,
             labels=None,
             cancel_requested=False,
-            created_at=now(),
-            started_at=now(),
+            created_at=self.now(),
+            started_at=self.now(),
             finished_at=None,
             depth=above.depth + 1 if above else 0,
         )
@@ -87,10 +98,20 @@ class Life:
         return step
 
     def add_call(
-        self, target: str, input: msgspec.Raw, parent: LocalStep | None, key: str, budget: Budget | None = None
+        self,
+        target: str,
+        input: msgspec.Raw,
+        parent: LocalStep | None,
+        key: str,
+        version: str | None = None,
+        budget: Budget | None = None,
     ) -> LocalStep:
         agent = self.agent_for(target)
         options = agent.handler_for(target).options
+        if version not in (None, agent.version):
+            raise NotFound.unknown_version(target, version, [agent.version])
+        if memoryview(input)[0] != ord("{"):
+            raise payload.not_an_object()
         if parent:
             Purse.spend(parent.purses, target, is_model_call=False)
         step = self.add(target, input, parent, key)
@@ -104,7 +125,7 @@ class Life:
         agent = self.agent_for(facts.target)
         if not is_woken:
             facts.status, facts.attempt = "running", facts.attempt + 1
-            facts.attempts.append(Attempt(facts.attempt, "local", now()))
+            facts.attempts.append(Attempt(facts.attempt, "local", self.now()))
             step.log("started", attempt=facts.attempt)
         task = workers.Task(
             step_id=facts.id,
@@ -117,13 +138,14 @@ class Life:
             idempotency_key=step.key,
             depth=facts.depth,
             attempt=facts.attempt,
-            replay=bool(step.records),
+            replay=is_woken or facts.attempt > 1,
             timeout_seconds=agent.handler_for(facts.target).options.timeout_seconds,
             input=step.input,
             woken=is_woken,
             has_budget=bool(step.purses),
+            generation=step.failures,
         )
-        step.execution = Execution(self, agent, task)
+        step.execution = Execution(self, program_for(agent, facts.target), task)
         self.permits.admit(step.execution)
 
     def retry(self, step: LocalStep, error: StepError) -> None:
@@ -131,9 +153,9 @@ class Life:
         self._end_attempt(step, "failed", error)
         step.log("requeued", attempt=step.facts.attempt, error=error)
         step.children = {key: child for key, child in step.children.items() if child.facts.error is None}
-        step.records = {key: each for key, each in step.records.items() if each.kind in workers.LASTING_RECORDS}
+        kept = (each for each in step.records.values() if each.is_earlier or each.kind == "tape")
+        step.records = {each.key: msgspec.structs.replace(each, is_earlier=True) for each in kept}
         step.event_keys.clear()
-        step.expected.clear()
         self.start(step)
 
     def end(self, step: LocalStep, status: Status, error: StepError | None = None) -> None:
@@ -163,7 +185,7 @@ class Life:
     def _finish(self, step: LocalStep, status: Status, error: StepError | None) -> None:
         facts = step.facts
         if not facts.is_finished:
-            facts.status, facts.error, facts.finished_at = status, error, now()
+            facts.status, facts.error, facts.finished_at = status, error, self.now()
             facts.cancel_requested = status == "cancelled"
             self._end_attempt(step, status, error)
             step.log(status, **({"error": error} if error else {"result": step.result}))
@@ -176,7 +198,7 @@ class Life:
                 step.count(key, CallUsage(model, cut_off=True))
         step.sent_calls.clear()
         for attempt in step.facts.attempts[-1:]:
-            attempt.finished_at, attempt.outcome, attempt.error = now(), outcome, error
+            attempt.finished_at, attempt.outcome, attempt.error = self.now(), outcome, error
 
     def held(self, request: workers.LeaseRequest) -> LocalStep:
         step = self.steps[request.step_id]

@@ -1,7 +1,10 @@
 """Memory, for steps that run with no server."""
 
+import decimal
 import math
 from typing import Any, NamedTuple
+
+import msgspec
 
 from atfgraph.wire import payload
 from atfgraph.wire.fields import NULL
@@ -48,7 +51,9 @@ def use(items: dict[tuple[str, str], Any], step: PathStep, request: UseMemory, n
     if action == "incr" and item.version:
         if type(old) not in (int, float):
             return Remembered(item.version, problem="not_a_number")
-        new += old
+        with decimal.localcontext(prec=decimal.MAX_PREC):  # As PostgreSQL adds them: exactly, as they were written.
+            total = sum(decimal.Decimal(bytes(each).decode()) for each in (item.value, request.value))
+        new = msgspec.Raw(f"{total:f}".encode())
     elif action == "append":
         if item.version and not isinstance(old, list):
             return Remembered(item.version, problem="not_a_list")

@@ -4,25 +4,19 @@ import asyncio
 import itertools
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
+from atfgraph.attempt.attempt import Attempt
 from atfgraph.local.budgets import Purse
 from atfgraph.wire.fields import NULL
 from atfgraph.wire.steps import Event, PathStep, Step, StepSummary
 from atfgraph.wire.usage import CallUsage
-from atfgraph.wire.waits import BeginWait, Child
+from atfgraph.wire.waits import BeginWait
 from atfgraph.wire.workers import Record
 
-if TYPE_CHECKING:
-    from atfgraph.runtime.execution import Execution
-
 _cursors = itertools.count(1)
-
-
-def now() -> datetime:
-    return datetime.now(UTC)
 
 
 @dataclass(eq=False)
@@ -33,13 +27,12 @@ class LocalStep:
     attached: bool = True
     wait: BeginWait | None = None
     result: msgspec.Raw = field(default_factory=lambda: NULL)
-    execution: "Execution | None" = None
+    execution: Attempt | None = None
     failures: int = 0
     children: dict[str, "LocalStep"] = field(default_factory=dict)
     records: dict[str, Record] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     event_keys: dict[str, int] = field(default_factory=dict)
-    expected: list[Child] = field(default_factory=list)
     usage: list[CallUsage] = field(default_factory=list)
     sent_calls: dict[str, str | None] = field(default_factory=dict)  # Their models, unless they were refused.
     purses: list[Purse] = field(default_factory=list)
@@ -57,7 +50,7 @@ class LocalStep:
                 len(self.events) + 1,
                 type,
                 self.facts.attempt,
-                now(),
+                datetime.now(UTC),
                 body,
                 next(_cursors),
             )

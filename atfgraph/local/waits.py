@@ -2,23 +2,20 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from atfgraph.errors import ConflictError
 from atfgraph.local.life import Life
 from atfgraph.local.step import LocalStep
+from atfgraph.node import Node
 from atfgraph.wire import payload, waits
 from atfgraph.wire.fields import NULL, Done
 from atfgraph.wire.ids import new_id
 from atfgraph.wire.steps import StepError
-
-if TYPE_CHECKING:
-    from atfgraph.agent import Agent
 
 
 @dataclass(eq=False)
@@ -30,19 +27,14 @@ class LocalSignal:
 
 
 class Waits(Life):
-    def __init__(self, agents: Iterable["Agent"]) -> None:
+    def __init__(self, agents: Iterable[Node]) -> None:
         super().__init__(agents)
-        self.skipped_seconds = 0.0
         self.deadlines: dict[LocalStep, float] = {}  # Of every open wait and delay.
         self._signals: dict[tuple[str, str], LocalSignal] = {}
         self._timer: asyncio.TimerHandle | None = None
 
-    @property
-    def time(self) -> float:
-        return time.monotonic() + self.skipped_seconds
-
     def hold(self, step: LocalStep, seconds: float | None) -> None:
-        self.deadlines[step] = math.inf if seconds is None else self.time + seconds
+        self.deadlines[step] = math.inf if seconds is None else self.wall() + seconds
         self.review()
 
     def review(self) -> None:
@@ -51,7 +43,7 @@ class Waits(Life):
             self._timer.cancel()
         for step, deadline in list(self.deadlines.items()):
             signal = self._signal_for(step)
-            if step.facts.is_finished or signal or deadline <= self.time:
+            if step.facts.is_finished or signal or deadline <= self.wall():
                 del self.deadlines[step]
                 if signal:
                     signal.taken_by = step
@@ -59,7 +51,7 @@ class Waits(Life):
                 elif not step.facts.is_finished:
                     self._elapse(step)
         if (soonest := min(self.deadlines.values(), default=math.inf)) < math.inf:
-            self._timer = asyncio.get_running_loop().call_later(soonest - self.time, self.review)
+            self._timer = asyncio.get_running_loop().call_later(soonest - self.wall(), self.review)
 
     def answer(self, step: LocalStep, result: msgspec.Raw) -> None:
         step.result = result
@@ -82,18 +74,16 @@ class Waits(Life):
 
     def _on_begin_wait(self, request: waits.BeginWait) -> Any:
         parent = self.held(request)
+        request.check()
         if request.key not in parent.children:
             step = self.add(request.kind, request.data, parent, request.key)
             step.wait, step.facts.kind = request, request.kind
-            if request.expected:
-                parent.expected.append(waits.Child(step.facts.id, request.kind, step.key, request.key, request.name))
             self.hold(step, request.seconds)
         return self.when_finished(parent.children[request.key], request.wait)
 
     def _on_abandon_wait(self, request: waits.AbandonWait) -> Done:
         parent = self.held(request)
         if step := parent.children.pop(request.key, None):
-            parent.expected = [each for each in parent.expected if each.id != step.facts.id]
             self.end(step, "cancelled", StepError("cancelled", "Its handler stopped waiting."))
             for signal in self._signals.values():
                 if signal.taken_by is step:
@@ -103,12 +93,20 @@ class Waits(Life):
 
     def _on_check_wait(self, request: waits.CheckWait) -> waits.WaitState:
         def is_stopped(child: LocalStep | None) -> bool:
-            return bool(child and (child in self.deadlines or (child.execution and child.execution.is_clock_stopped)))
+            return bool(child and (child in self.deadlines or (child.execution and child.execution.is_warm)))
 
-        return waits.WaitState(all(map(is_stopped, map(self.held(request).children.get, request.keys))), parkable=False)
+        are_stopped = all(map(is_stopped, map(self.held(request).children.get, request.keys)))
+        return waits.WaitState(are_stopped, parkable=are_stopped)
 
     def _on_list_children(self, request: waits.ListChildren) -> waits.Children:
-        return waits.Children(self.held(request).expected)
+        def listed(step: LocalStep) -> waits.Child:
+            facts = step.facts
+            child = waits.Child(facts.id, facts.target, step.key, facts.created_at, facts.finished_at)
+            child.prompt = step.wait.name if step.wait else None
+            child.result = bytes(step.result).decode() if facts.status == "completed" else None
+            return child
+
+        return waits.Children(list(map(listed, self.held(request).children.values())))
 
     def _on_signal(self, request: waits.Signal) -> Done:
         step, key = self.steps[request.step_id], (request.step_id, request.key or new_id())

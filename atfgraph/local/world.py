@@ -5,7 +5,7 @@ import contextvars
 import inspect
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import Any, Self, Unpack
 
 import msgspec
 
@@ -16,30 +16,26 @@ from atfgraph.local import memory
 from atfgraph.local.budgets import Purse
 from atfgraph.local.life import LIMITS
 from atfgraph.local.waits import Waits
-from atfgraph.runtime.idleness import track_tasks
+from atfgraph.node import Node
 from atfgraph.wire import nodes, payload, steps, workers
+from atfgraph.wire import operations as ops
 from atfgraph.wire.fields import Done
 from atfgraph.wire.ids import new_id
-from atfgraph.wire.memory import ADDITIONS, UNDONE_MARK, ListMemory, MemoryKeys, Remembered, UseMemory
+from atfgraph.wire.memory import ADDITIONS, ListMemory, MemoryKeys, Remembered, UseMemory
 from atfgraph.wire.operations import A, Operation, Q
 from atfgraph.wire.steps import StepError
 from atfgraph.wire.usage import Usage
-from atfgraph.wire.waits import Child
-
-if TYPE_CHECKING:
-    from atfgraph.agent import Agent
 
 
 class World(Waits):
     """Each `_on_…` method is an operation. It returns its reply, or an async function that does."""
 
-    def __init__(self, agents: Iterable["Agent"], *, memory: dict[tuple[str, str], Any] | None = None) -> None:
+    def __init__(self, agents: Iterable[Node], *, memory: dict[tuple[str, str], Any] | None = None) -> None:
         super().__init__(agents)
         self.memory = {} if memory is None else memory
         self._answering: set[asyncio.Future[Any]] = set()
 
     async def __aenter__(self) -> Self:
-        track_tasks()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -65,8 +61,10 @@ class World(Waits):
         return result_of(step.shown())
 
     async def submit(self, target: str, input: Any = None, **options: Unpack[RunOptions]) -> Handle:
-        """Of the options, only `session_id`, `budget`, `labels` and `delay` mean anything without a server."""
-        step = self.add_call(target, payload.encode(input or {}, "input"), None, "", options.get("budget"))
+        """Without a server, only the options `version`, `session_id`, `budget`, `labels` and `delay` apply."""
+        step = self.add_call(
+            target, payload.encode(input or {}, "input"), None, "", options.get("version"), options.get("budget")
+        )
         step.facts.session_id, step.facts.labels = options.get("session_id"), options.get("labels")
         self.hold(step, delay) if (delay := options.get("delay")) else self.start(step)
         return Handle(lambda: self, step.facts.id)
@@ -106,10 +104,8 @@ class World(Waits):
     def _on_submit_child(self, request: workers.SubmitChild) -> Any:
         parent = self.held(request)
         if request.key not in parent.children:
-            child = self.add_call(request.target, request.input, parent, request.key)
+            child = self.add_call(request.target, request.input, parent, request.key, request.version)
             child.attached, child.facts.join = request.attached, request.join
-            if request.expected:
-                parent.expected.append(Child(child.facts.id, request.target, child.key))
             self.hold(child, request.delay) if request.delay else self.start(child)
         return self.when_finished(parent.children[request.key], request.wait)
 
@@ -202,7 +198,8 @@ class World(Waits):
         return Done()
 
     def _on_save_record(self, request: workers.SaveRecord) -> Done:
-        self.held(request).records.setdefault(request.key, workers.Record(request.key, request.kind, request.value))
+        record = workers.Record(request.key, request.kind, request.value, is_earlier=request.outlives_retry)
+        self.held(request).records.setdefault(request.key, record)
         for each in request.counts():
             self._on_record_usage(each)
         return Done()
@@ -212,16 +209,21 @@ class World(Waits):
 
     def _on_use_memory(self, request: UseMemory) -> Remembered:
         step = self.held(request)
-        reply = memory.use(self.memory, step.facts, request, self.time)
-        kind: workers.RecordKind = "once" if request.action in ADDITIONS and not reply.problem else "outcome"
-        step.records[request.key] = workers.Record(request.key, kind, msgspec.Raw(msgspec.json.encode(reply)))
+        request.check()
+        if request.key and (record := step.records.get(request.key)):
+            return ops.USE_MEMORY.decode_reply(record.value)
+        reply = memory.use(self.memory, step.facts, request, self.wall())
+        if request.key:
+            record = step.records[request.key] = workers.Record(request.key, "outcome", payload.encode(reply, "reply"))
+            if request.action in ADDITIONS and not reply.problem:
+                record.kind, record.item, record.is_earlier = "addition", request.tag, True
         if request.undoes and not reply.problem:
-            key = f"{UNDONE_MARK}{request.lease_token}{request.key}"
-            step.records[key] = workers.Record(key, "once", payload.encode(request.undoes, "keys"))
+            key = new_id()
+            step.records[key] = workers.Record(key, "undone", payload.encode(request.undoes, "keys"), is_earlier=True)
         return reply
 
     def _on_list_memory(self, request: ListMemory) -> MemoryKeys:
-        return MemoryKeys(memory.keys_in(self.memory, self.held(request).facts, request, self.time))
+        return MemoryKeys(memory.keys_in(self.memory, self.held(request).facts, request, self.wall()))
 
     def _on_complete(self, request: workers.Complete) -> Done:
         self.answer(self.held(request), request.result)

@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self, Unpack
 
 from atfgraph.agent import Agent
@@ -12,6 +12,7 @@ from atfgraph.errors import AtfgraphError
 from atfgraph.handler import Handler
 from atfgraph.local.step import LocalStep
 from atfgraph.local.world import World
+from atfgraph.replay.timers import Timers
 from atfgraph.wire import payload, steps
 from atfgraph.wire.waits import Approval, Decision
 
@@ -70,10 +71,10 @@ class Sandbox(World):
 
     async def skip(self, seconds: float) -> None:
         """Move time on, ending in their order the waits that fall due."""
-        end = self.time + seconds
+        end = self.wall() + seconds
         await self.settle()
-        while self.time < end:
-            self._jump(min([end, *self.deadlines.values()]))
+        while self.wall() < end:
+            self._jump(min(end, self._next_deadline()))
             await self.settle()
 
     async def settle(self) -> None:
@@ -112,17 +113,30 @@ class Sandbox(World):
         )
 
     def _jump(self, moment: float) -> None:
-        self.skipped_seconds += max(0.0, moment - self.time)
+        self.skipped_seconds += max(0.0, moment - self.wall())
         self.review()
+        for timers in self._timers():
+            timers.catch_up()
+
+    def _timers(self) -> Iterator[Timers]:
+        """Those of the handlers that are in a durable wait, or whose children are."""
+        for step in self.steps.values():
+            if (attempt := step.execution) and attempt.awaited and not attempt.is_over:
+                yield attempt.scheduler.timers
+
+    def _next_deadline(self) -> float:
+        """A handler's own timers count only beside a wait, as they may also be timing plain I/O."""
+        waits = [at for each, at in self.deadlines.items() if not each.facts.is_finished]
+        timers = [each.next_deadline(with_tickers=False) for each in self._timers()] if waits else []
+        return min([*waits, *timers], default=math.inf)
 
     def end(self, step: LocalStep, status: steps.Status, error: steps.StepError | None = None) -> None:
         if self._replays and step.wait and status != "cancelled" and not step.facts.is_finished:
             above = self.steps.get(step.facts.parent_id or "")
             while above and above.execution and not above.facts.is_finished:
-                if not above.execution.is_over:
-                    above.execution.mark_progress()
-                above.execution.parking = above.execution.loop.create_future()
-                above.execution.revoke()
+                if not above.execution.is_over and above.execution.awaited:
+                    above.execution.scheduler.tape.save()
+                above.execution.revoke(is_parked=True)
                 self.start(above, is_woken=True)
                 above = self.steps.get(above.facts.parent_id or "")
         super().end(step, status, error)
@@ -135,9 +149,7 @@ class Sandbox(World):
             began = moved_at = loop.time()
             while not step.facts.is_finished and loop.time() - began < request.wait:
                 await self.settle()
-                soonest = min(
-                    (at for each, at in self.deadlines.items() if not each.facts.is_finished), default=math.inf
-                )
+                soonest = self._next_deadline()
                 if step.facts.is_finished:
                     break
                 if soonest < math.inf:

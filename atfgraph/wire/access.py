@@ -13,7 +13,7 @@ KEY_NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.@-]{0,99}$(?!\n)"
 KeyName = Annotated[str, Meta(pattern=KEY_NAME_PATTERN)]
 
 
-PROTOCOL = 1  # Rises when an SDK that speaks the one before would go wrong.
+PROTOCOL = 2  # Rises when an SDK that speaks the one before would go wrong.
 
 
 class Greeting(Nothing):

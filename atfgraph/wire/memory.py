@@ -1,10 +1,12 @@
 """Values that steps share."""
 
+import re
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
 
+from atfgraph.errors import InvalidPayload
 from atfgraph.wire.fields import Name, Position, Reply, Request, Seconds, Text, json_field
 from atfgraph.wire.workers import LeaseRequest
 
@@ -13,13 +15,13 @@ Action = Literal["get", "set", "delete", "append", "incr"]
 Prefix = Annotated[str, Meta(pattern=r"^[^\x00]*$", max_length=255)]
 VALUE_BYTES = 1 << 20
 ADDITIONS = ("append", "incr")  # Once applied, their records outlive a retry, which reads and sets afresh.
-UNDONE_MARK = "undone:"  # Begins the key of the record that keeps a request's `undoes`.
+_AMOUNT = re.compile(rb"-?[0-9.]{1,900}([eE][-+]?\d{1,3})?")
 
 
 class UseMemory(LeaseRequest):
-    """Read or change one item. The reply is recorded under `key`, so a repeat or a replay changes nothing again."""
+    """Read or change one item. The reply is recorded under any `key`, so that a repeat changes nothing again."""
 
-    key: Text
+    key: Text | None
     scope: Scope
     item: Text
     action: Action
@@ -28,6 +30,15 @@ class UseMemory(LeaseRequest):
     ttl: Seconds | None = None
     if_version: Position | None = None  # 0 stands for an item that does not exist.
     undoes: list[Text] = []  # Keys of earlier additions that this wipes out. Recorded with it, if it is applied.
+    tag: Text | None = None  # Names the item in the record of an addition.
+
+    def check(self) -> None:
+        if len(self.value) > VALUE_BYTES:
+            raise InvalidPayload(
+                f"An item of memory holds at most {VALUE_BYTES:,} bytes.", code="payload_too_large", status=413
+            )
+        if self.action == "incr" and not _AMOUNT.fullmatch(bytes(self.value)):
+            raise InvalidPayload("The amount to add must be a number.")
 
 
 class Remembered(Reply):

@@ -19,13 +19,14 @@ class Options(Request):
     max_attempts: Annotated[int, Meta(ge=1, le=1_000_000)] = 1
     max_recoveries: Count = 3
     timeout_seconds: Timeout | None = 300
-    queue_timeout_seconds: Timeout | None = 300
+    queue_timeout_seconds: Timeout | None = 86_400
     backoff: tuple[Seconds, Seconds] = (0.1, 30)
     concurrency: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None  # Across all workers.
     concurrency_key: Text | None = None  # An input field, each of whose values then has that limit to itself.
     budget: Budget | None = None
     schedule: Text | None = None  # Cron.
     timezone: Text = "UTC"
+    exclusive: bool = True  # A `concurrency` of 1 is a lock, held until the step ends.
 
 
 class Definition(Request):

@@ -105,11 +105,11 @@ ABANDON_WAIT = Operation("abandon_wait", "POST /steps/{step_id}/waits/abandon", 
                          "Stop waiting")
 CHECK_WAIT = Operation("check_wait", "POST /steps/{step_id}/waits/check", waits.CheckWait, waits.WaitState, _WORKERS,
                        "Ask whether the awaited children are all at a standstill")
-PARK = Operation("park", "POST /steps/{step_id}/park", waits.CheckWait, waits.Parked, _WORKERS,
+PARK = Operation("park", "POST /steps/{step_id}/park", waits.Park, waits.Parked, _WORKERS,
                  "Give up the lease until a child ends")
 LIST_CHILDREN = Operation("list_children", "GET /steps/{step_id}/children", waits.ListChildren, waits.Children,
-                          _WORKERS, "List the calls that a woken handler made before")
-WORKER_SUSPEND = Operation("worker_suspend", "POST /steps/{step_id}/suspend", workers.LeaseRequest, Done, _WORKERS,
+                          _WORKERS, "List the calls that a replayed handler made before")
+WORKER_SUSPEND = Operation("worker_suspend", "POST /steps/{step_id}/suspend", workers.Suspend, Done, _WORKERS,
                            "Mark a step as waiting, without a permit")
 WORKER_RESUME = Operation("worker_resume", "POST /steps/{step_id}/resume", workers.LeaseRequest, Done, _WORKERS,
                           "Mark a step as running again; 429 while the worker is full")

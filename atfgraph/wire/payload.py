@@ -56,6 +56,10 @@ class Limits(msgspec.Struct, frozen=True):
         )
 
 
+def not_an_object() -> InvalidPayload:
+    return InvalidPayload("The input must be a JSON object, whose keys are the handler's parameters.")
+
+
 def _nests_beyond(text: bytes, limit: int) -> bool:
     if b"\\" in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")

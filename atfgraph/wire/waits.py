@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from atfgraph.errors import APIError
 from atfgraph.wire import payload
 from atfgraph.wire.fields import Id, Position, Prose, Reply, Request, Seconds, Text, Wait, json_field
-from atfgraph.wire.steps import Step, StepRequest
+from atfgraph.wire.steps import StepRequest
 from atfgraph.wire.workers import LeaseRequest
 
 WaitKind = Literal["sleep", "signal", "approval"]
@@ -25,7 +26,12 @@ class BeginWait(LeaseRequest):
     data: msgspec.Raw = json_field(b"null")
     approvers: Annotated[list[Text], Meta(max_length=100)] = []
     wait: Wait = 0
-    expected: bool = True
+
+    def check(self) -> None:
+        if self.kind == "sleep" and self.seconds is None:
+            raise APIError("A sleep needs its length in seconds.")
+        if self.kind == "signal" and not 0 < len(self.name) <= 255:
+            raise APIError("A signal's name has from 1 to 255 characters.")
 
 
 class AbandonWait(LeaseRequest):
@@ -43,7 +49,15 @@ class CheckWait(LeaseRequest):
 
 class WaitState(Reply):
     stopped: bool  # None of them can move, so the step's clock should not either.
-    parkable: bool
+    parkable: bool  # Nor will they for long.
+    may_deadlock: bool = False  # One waits for a slot while this step holds another.
+
+
+class Park(LeaseRequest):
+    """Give up the lease, unless one of the children in `keys` has ended. It is woken `after` seconds at latest."""
+
+    keys: Annotated[list[Text], Meta(min_length=1, max_length=MOST_PARKED_ON)]
+    after: Seconds | None = None
 
 
 class Parked(Reply):
@@ -56,16 +70,18 @@ class ListChildren(LeaseRequest):
     cursor: Position = 0
 
 
-class Child(Reply):
-    """A call that a woken handler made before."""
+class Child(Reply, omit_defaults=True):
+    """A call that a handler made before it was replayed."""
 
     id: str
     target: str
     idempotency_key: str
+    created_at: datetime
+    finished_at: datetime | None = None
     wait_key: str | None = None
     prompt: str | None = None  # Of an approval, or the name of a signal.
-    expected: bool = True  # The handler must make it again.
-    outcome: Step | None = None  # If it has completed with a small result, which saves asking for it.
+    expected: bool = False  # Format 1 kept this here: the handler must make the call again.
+    result: str | None = None  # If it has completed with a small one, as JSON, which saves asking for it.
 
 
 class Children(Reply):

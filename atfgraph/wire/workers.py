@@ -10,9 +10,10 @@ from atfgraph.wire.nodes import Definition
 from atfgraph.wire.steps import Priority, StepError
 from atfgraph.wire.usage import CallUsage
 
+FORMAT = 2  # Of what the SDK stores for a replay.
+
 # A `held_model` reply awaits its step's output guardrails: nobody sees it unless the step completes.
-RecordKind = Literal["once", "join", "outcome", "order", "model", "held_model"]
-LASTING_RECORDS = ("once", "join")  # These outlive a retry. The others belong to one generation of the handler.
+RecordKind = Literal["tape", "once", "join", "model", "held_model", "outcome"]
 
 
 class RegisterWorker(Request):
@@ -68,6 +69,9 @@ class Task(Reply, omit_defaults=True):
     woken: bool = False  # It has been parked, so it must make the calls that it made before.
     has_budget: bool = False  # It must reserve each model call.
     trace: str | None = None
+    generation: int = 0  # How many of its attempts have failed.
+    has_slot: bool = False  # Under a concurrency limit, its own or that of a step above.
+    shares_slot: bool = False  # It has one that is not a lock, and gives that up by being parked.
 
 
 class Tasks(Reply):
@@ -81,6 +85,7 @@ class Renew(WorkerRequest):
     """Extend every lease of the worker. The clocks of the steps in `stopped` are not running."""
 
     stopped: list[Id] = []
+    extended: list[Id] = []  # These have waited, which did not count, so they get their timeout afresh.
 
 
 class Leases(Reply):
@@ -96,6 +101,10 @@ class LeaseRequest(Request):
     lease_token: Id
 
 
+class Suspend(LeaseRequest):
+    warm: bool = False  # It is in a durable wait, or those below it are. To lose its lease then costs no recovery.
+
+
 class SubmitChild(LeaseRequest):
     """Call a target from a step. A `key` that the step has used before returns that child."""
 
@@ -105,7 +114,6 @@ class SubmitChild(LeaseRequest):
     version: Version | None = None
     priority: Priority | None = None
     attached: bool = True  # False lets the child run on after its parent has completed.
-    expected: bool = True  # False where a replay may rightly skip the call, as when a cache has its result.
     join: Text | None = None
     delay: Seconds | None = None
     trace: Text | None = None
@@ -159,15 +167,25 @@ class SaveRecord(LeaseRequest):
     kind: RecordKind
     value: msgspec.Raw
     usage: Annotated[dict[Text, CallUsage], Meta(max_length=100)] = {}
+    lasts: bool = False  # It outlives a retry, whatever its kind.
+
+    @property
+    def outlives_retry(self) -> bool:
+        """Any other record belongs to one generation of the handler."""
+        return self.lasts or self.kind in ("once", "join")
 
     def counts(self) -> list[RecordUsage]:
         return [RecordUsage(self.step_id, self.lease_token, call, key) for key, call in self.usage.items()]
 
 
-class Record(Reply):
+class Record(Reply, omit_defaults=True):
+    """Besides what was saved, the server records each `addition` to memory, and which of those were `undone`."""
+
     key: str
-    kind: RecordKind
+    kind: str
     value: msgspec.Raw
+    item: str | None = None  # Of an addition: the `tag` of its request.
+    is_earlier: bool = False  # It is from before a retry, or outlives one.
 
 
 class ListRecords(LeaseRequest):
@@ -177,10 +195,12 @@ class ListRecords(LeaseRequest):
 class Records(Reply):
     items: list[Record]
     next_cursor: int | None = None
+    format: int = FORMAT  # The oldest in which this step, or one that it retries, was stored.
 
 
 class Complete(LeaseRequest):
     result: msgspec.Raw = json_field(b"null")
+    erases_tape: bool = False  # Nothing will replay it, and it may hold copies of what the handler read.
 
 
 class Fail(LeaseRequest):

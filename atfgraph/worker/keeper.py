@@ -61,4 +61,4 @@ class Keeper:
             leases.renewed_at = max(leases.renewed_at, asked_at)
             for token in held.keys() - kept.keys():
                 # A handler that blocks the loop cannot be cancelled, but it can be looking at this.
-                held[token].context.cancelled = True
+                held[token].is_cancelled = True

@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections import deque
 
-from atfgraph.runtime.execution import Execution
+from atfgraph.attempt.attempt import Attempt
 from atfgraph.transport.connection import Connection
 from atfgraph.wire import operations as ops
 from atfgraph.wire.workers import LeaseRequest, Renew
@@ -14,7 +14,7 @@ from atfgraph.worker.claims import Claims
 
 class Leases:
     def __init__(self, connection: Connection, worker_id: str, claims: Claims) -> None:
-        self.held: dict[str, Execution] = {}  # By token, until the server has acknowledged the outcome.
+        self.held: dict[str, Attempt] = {}  # By token, until the server has acknowledged the outcome.
         self.seconds = 15.0
         self.renewed_at = time.monotonic()
         self.disowned: deque[str] = deque(maxlen=10_000)  # Handed back unseen: not to be run if they turn up after all.
@@ -30,8 +30,15 @@ class Leases:
         self._due.set()
 
     def renewal(self) -> Renew:
-        stopped = [each.task.step_id for each in self.held.copy().values() if each.is_clock_stopped]
-        return Renew(self._worker_id, stopped)
+        request, now = Renew(self._worker_id), time.monotonic()
+        for attempt in self.held.copy().values():
+            if attempt.is_warm:  # The server has been told so, and has stopped its clock.
+                continue
+            if attempt.runner is None or attempt.deadline.is_stopped:
+                request.stopped.append(attempt.task.step_id)
+            elif attempt.deadline.needs_extension(now):
+                request.extended.append(attempt.task.step_id)
+        return request
 
     async def keep(self) -> None:
         """Renew until cancelled or refused. An outage only delays a renewal: it stops no handler."""

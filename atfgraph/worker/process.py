@@ -15,13 +15,13 @@ from typing import Any
 import uvloop
 
 from atfgraph import logs
-from atfgraph.agent import Agent
 from atfgraph.errors import AtfgraphError
+from atfgraph.node import Node
 from atfgraph.trace_export import export_traces
 from atfgraph.worker.worker import Worker, drain
 
 
-def load_agents(spec: str) -> list[Agent]:
+def load_agents(spec: str) -> list[Node]:
     """Import `module:app`, `module` or `file.py`. Without a name, every agent that it defines is taken."""
     source, _, name = spec.partition(":")
     folder = Path.cwd()
@@ -36,7 +36,7 @@ def load_agents(spec: str) -> list[Agent]:
         raise AtfgraphError(
             f'There is no module "{source}" in {folder} or on the Python path.', code="bad_option"
         ) from None
-    agents = {key: value for key, value in vars(module).items() if isinstance(value, Agent)}
+    agents = {key: value for key, value in vars(module).items() if isinstance(value, Node)}
     if name in agents:
         return [agents[name]]
     if agents and not name:
@@ -59,7 +59,7 @@ def stop_with_parent(parent_id: int) -> None:
 
 
 def run_workers(
-    agents: Sequence[Agent], *, until_idle: bool = False, log_format: str | None = None, **options: Any
+    agents: Sequence[Node], *, until_idle: bool = False, log_format: str | None = None, **options: Any
 ) -> None:
     """Serve until SIGTERM or SIGINT has drained the workers. A refusal ends the process with its reason."""
     team = dict.fromkeys(member for agent in agents for member in agent.team())

@@ -11,15 +11,19 @@ import socket
 import time
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
+from atfgraph.attempt.attempt import Attempt
+from atfgraph.attempt.context import serving, variables_for_handlers
+from atfgraph.attempt.parking import WARM_SECONDS, WarmHandlers
+from atfgraph.attempt.permits import Permits
+from atfgraph.attempt.threads import Threads
 from atfgraph.errors import AtfgraphError, NotFound
-from atfgraph.runtime.execution import Execution
-from atfgraph.runtime.idleness import track_tasks
-from atfgraph.runtime.permits import Permits
-from atfgraph.runtime.threads import Threads
+from atfgraph.invocation import program_for
+from atfgraph.node import Node
+from atfgraph.replay.hooks import Hooks
 from atfgraph.transport.connection import Connection
 from atfgraph.transport.endpoint import Endpoint
 from atfgraph.wire import operations as ops
@@ -29,9 +33,6 @@ from atfgraph.worker.claims import Claims
 from atfgraph.worker.keeper import Keeper
 from atfgraph.worker.leases import Leases
 from atfgraph.worker.presence import Presence
-
-if TYPE_CHECKING:
-    from atfgraph.agent import Agent
 
 logger = logging.getLogger("atfgraph")
 
@@ -46,27 +47,31 @@ class Worker:
 
     def __init__(
         self,
-        agent: "Agent",
+        agent: Node,
         *,
         capacity: int | None = None,
         max_waiting: int | None = None,
         endpoint: Endpoint | None = None,
         grace_seconds: float = GRACE_SECONDS,
+        warm_seconds: float = WARM_SECONDS,
     ) -> None:
         capacity = agent.capacity if capacity is None else capacity
         max_waiting = next(each for each in (max_waiting, agent.max_waiting, capacity * 4) if each is not None)
-        if capacity < 1 or max_waiting < 0:
-            raise AtfgraphError("capacity must be at least 1, and max_waiting at least 0.", code="bad_option")
+        if capacity < 1 or max_waiting < 0 or not warm_seconds >= 0:
+            raise AtfgraphError(
+                "capacity must be at least 1, and max_waiting and warm_seconds at least 0.", code="bad_option"
+            )
         self.agent = agent
         self.id = new_id()
         self.ready = asyncio.Event()
         self.channel = Connection(endpoint or Endpoint(agent.server, agent.api_key), math.inf, self)
-        self.permits = Permits(capacity, max_waiting, self.channel.nudge)
+        self._presence = Presence(self.channel)
+        self.permits = Permits(capacity, max_waiting, self.channel.nudge, self._presence.moved.add)
+        self.warm = WarmHandlers(warm_seconds)
         self.threads = Threads(self.channel.nudge)
         self.variables = contextvars.Context()
         self._claims = Claims(self.channel, self.id, self._accept)
         self._leases = Leases(self.channel, self.id, self._claims)
-        self._presence = Presence(self.channel, self.permits)
         self._grace_seconds = grace_seconds
         self._stopping = asyncio.Event()
         self._accepted = 0
@@ -103,15 +108,18 @@ class Worker:
             self.permits.capacity,
         )
         keeper = Keeper(self.channel.endpoint, self._leases)
-        async with self._lifespan():
-            self.variables = contextvars.copy_context()
-            track_tasks()
-            keeper.start()
-            try:
-                await _first(self._stay_registered(registration), self._work(until_idle))
-            finally:
-                keeper.stop()
-                await self._leave()
+        Hooks.of(asyncio.get_running_loop())
+        if until_idle:  # Nobody will be here to wake a handler that waits.
+            self.warm.seconds, self.warm.parks_busy = min(self.warm.seconds, _STALLED_SECONDS), True
+        with serving():
+            async with self._lifespan():
+                self.variables = variables_for_handlers()
+                keeper.start()
+                try:
+                    await _first(self._stay_registered(registration), self._work(until_idle))
+                finally:
+                    keeper.stop()
+                    await self._leave()
 
     def _lifespan(self) -> AbstractAsyncContextManager[Any]:
         lifespan = self.agent.lifespan or contextlib.nullcontext()
@@ -136,8 +144,8 @@ class Worker:
     async def _work(self, until_idle: bool) -> None:
         await (_first(self._stopping.wait(), self._until_idle()) if until_idle else self._stopping.wait())
         self._stopping.set()
-        if self._leases.held:
-            logger.info("Stopping: %d steps have up to %g s to finish.", len(self._leases.held), self._grace_seconds)
+        if unfinished := sum(not attempt.is_warm for attempt in self._leases.held.values()):
+            logger.info("Stopping: %d steps have up to %g s to finish.", unfinished, self._grace_seconds)
         began = busy_at = time.monotonic()
         while self._leases.held and time.monotonic() - began < self._grace_seconds:
             if self.permits.active:
@@ -158,12 +166,15 @@ class Worker:
 
     async def _leave(self) -> None:
         self._stopping.set()
-        executions = list(self._leases.held.values())
-        for execution in executions:
-            execution.hand_back()
+        attempts = list(self._leases.held.values())
+        # Parked, they need no replay until they have something to do.
+        if parking := [asked for each in attempts if each.is_warm and (asked := each.park(even_if_busy=False))]:
+            await asyncio.wait(parking, timeout=_FAREWELL_SECONDS / 2)
+        for attempt in attempts:
+            attempt.hand_back()
         with contextlib.suppress(AtfgraphError, TimeoutError):
             async with asyncio.timeout(_FAREWELL_SECONDS):
-                if runners := [execution.runner for execution in executions if execution.runner]:
+                if runners := [attempt.runner for attempt in attempts if attempt.runner]:
                     await asyncio.wait(runners, timeout=_FAREWELL_SECONDS / 2)
                 if self.ready.is_set():
                     await self.channel.request(ops.LEAVE, WorkerRequest(self.id))
@@ -177,14 +188,18 @@ class Worker:
         self._accepted += len(tasks.items)
         for task in tasks.items:
             if not (leases.disowned and task.lease_token in leases.disowned):
-                execution = leases.held[task.lease_token] = Execution(self, self.agent, task)
-                self.permits.admit(execution)
+                attempt = leases.held[task.lease_token] = Attempt(self, program_for(self.agent, task.target), task)
+                self.permits.admit(attempt)
         self.channel.nudge()
 
-    # As the host of its executions.
+    # As the host of its attempts.
 
-    def forget(self, execution: Execution) -> None:
-        self._leases.held.pop(execution.task.lease_token, None)
+    def wall(self) -> float:
+        return time.time()
+
+    def forget(self, attempt: Attempt) -> None:
+        self._leases.held.pop(attempt.task.lease_token, None)
+        self._presence.forget(attempt)
 
     def clock_changed(self) -> None:
         self._leases.check_soon()

@@ -57,7 +57,9 @@ class NewStep(Change):
         if options.concurrency:
             slot = derived_id("slot", route.target, self._value_of(route, options.concurrency_key))
             self.extras |= {"slot": slot, "slot_limit": options.concurrency, "lender": self.lineage.slots.get(slot)}
-            self.lineage = replace(self.lineage, slots=self.lineage.slots | {slot: self.id})
+            is_lock = self.extras["exclusive"] = options.concurrency == 1 and options.exclusive
+            slots = self.lineage.slots | {slot: self.id}
+            self.lineage = replace(self.lineage, slots=slots, shares_slot=not is_lock)
 
     def _value_of(self, route: Route, field: str | None) -> str:
         return "" if field is None else group_of(payload.decode(self.input), field, route.definition.input_schema)
@@ -243,9 +245,8 @@ class NewChild(Fenced, NewStep):
         self.caller, self.owner, self.session_id = f"node:{parent.node}", parent.owner, parent.session_id
         self.priority = parent.priority if request.priority is None else request.priority
         self.attached = request.attached
-        self.generation = parent.generation if request.expected else None
         if parent.lineage is not PLAIN or request.trace:
-            self.lineage = replace(parent.lineage, priors=[], trace=request.trace)
+            self.lineage = replace(parent.lineage, priors=[], trace=request.trace, shares_slot=False)
             if not request.attached:  # It runs beside the steps above it, so it cannot share their slots.
                 self.lineage = replace(self.lineage, slots={})
         if request.join:

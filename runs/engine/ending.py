@@ -71,8 +71,10 @@ class Finish(Fenced, _Finishing):
     """A worker's result, or its last error."""
 
     guard = "lease"
+    _erases_tape = False
 
-    def completing(self, result: msgspec.Raw) -> "Finish":
+    def completing(self, result: msgspec.Raw, *, erases_tape: bool) -> "Finish":
+        self._erases_tape = erases_tape
         self.state = self.repeats = "completed"
         self.body = self.result = result
         return self
@@ -83,7 +85,8 @@ class Finish(Fenced, _Finishing):
         return self
 
     def prepare(self) -> Sequence[Sequel]:
-        return self.sequels(may_be_turn=self.grant.session_id is not None and self.grant.parent_id is None)
+        sequels = self.sequels(may_be_turn=self.grant.session_id is not None and self.grant.parent_id is None)
+        return [*sequels, Sequel(self.service, "erase_tapes", step_id=self.step_id)] if self._erases_tape else sequels
 
     def applied(self, row: Any) -> None:
         self.ended(row, DONE)
@@ -130,6 +133,7 @@ class _Requeuing(Change):
     statement = sql("requeue_steps")
     token: str
     delay = 0.0
+    costs_recovery = False
 
     def requeued(self, row: Any) -> None:
         news = self.service.engine.news
@@ -171,9 +175,11 @@ class Recover(_Requeuing):
 
     outcome = "lease_lost"
 
-    def __init__(self, service: "Service", step_id: str, root_id: str, token: str, reason: StepError) -> None:
+    def __init__(
+        self, service: "Service", step_id: str, root_id: str, token: str, reason: StepError, *, is_free: bool
+    ) -> None:
         super().__init__(service)
-        self.root_id = root_id
+        self.root_id, self.costs_recovery = root_id, not is_free
         self.step_id, self.token, self.error = step_id, token, msgspec.json.encode(reason)
 
     def prepare(self) -> Sequence[Sequel]:

@@ -19,6 +19,7 @@ class Lineage(msgspec.Struct, omit_defaults=True):
     priors: list[str] = []  # This same step in the runs that this one retries, newest first.
     redo_failures: bool = False
     trace: str | None = None
+    shares_slot: bool = False  # Its own slot is not a lock, so parking gives it up.
 
 
 PLAIN = Lineage()
@@ -80,6 +81,9 @@ class Grant(msgspec.Struct, gc=False):
             self.woken,
             bool(self.lineage.budgets),
             self.lineage.trace,
+            self.generation,
+            bool(self.lineage.slots),
+            self.lineage.shares_slot,
         )
 
 

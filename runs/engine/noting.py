@@ -8,7 +8,7 @@ from django.conf import settings
 from atfgraph.errors import APIError
 from atfgraph.wire.ids import derived_id, new_id
 from atfgraph.wire.usage import CallUsage
-from atfgraph.wire.workers import LASTING_RECORDS, NoteModelCall, RecordUsage, SaveRecord, Sequence
+from atfgraph.wire.workers import NoteModelCall, RecordUsage, SaveRecord, Sequence
 from runs.engine.change import DONE, Fenced, Sequel
 from runs.engine.grants import Grant
 from runs.engine.statement import sql
@@ -78,7 +78,7 @@ class KeepRecord(Fenced):
     def __init__(self, service: "Service", grant: Grant, request: SaveRecord) -> None:
         super().__init__(service, grant)
         self.key, self.kind, self.body = request.key, request.kind, request.value
-        self.generation = Record.EVERY_GENERATION if request.kind in LASTING_RECORDS else grant.generation
+        self.generation = Record.EVERY_GENERATION if request.outlives_retry else grant.generation
         self.subject = grant.step_id + request.key
 
     def applied(self, row: Any) -> None:
@@ -89,6 +89,10 @@ class KeepRecord(Fenced):
 
 class Suspend(Fenced):
     statement = sql("suspend_steps")
+
+    def __init__(self, service: "Service", grant: Grant, *, is_warm: bool = False) -> None:
+        super().__init__(service, grant)
+        self.warm = is_warm
 
     def applied(self, row: Any) -> None:
         if not row.allowed:

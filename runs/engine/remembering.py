@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from atfgraph.wire.memory import ADDITIONS, UNDONE_MARK, VALUE_BYTES, UseMemory
+from atfgraph.wire.memory import ADDITIONS, VALUE_BYTES, UseMemory
 from atfgraph.wire.operations import USE_MEMORY
 from runs.engine.change import Fenced
 from runs.engine.grants import Grant
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 class Remember(Fenced):
     statement = sql("use_memory")
     value_bytes = VALUE_BYTES
-    undone_mark = UNDONE_MARK
 
     def __init__(self, service: "Service", grant: Grant, scope: str, request: UseMemory) -> None:
         super().__init__(service, grant)
@@ -25,6 +24,7 @@ class Remember(Fenced):
         self.value, self.ttl, self.if_version = request.value, request.ttl, request.if_version
         self.generation, self.lasts = grant.generation, request.action in ADDITIONS
         self.undoes = msgspec.json.encode(request.undoes) if request.undoes else None
+        self.tag = request.tag
         self.subject = f"{scope}\n{request.item}"
 
     def applied(self, row: Any) -> None:

@@ -77,8 +77,15 @@ class Sweep:
                 service, row.step_id, "timed_out", StepError("timed_out", message), guard="lease", token=row.token
             )
         lost = f"The worker {row.worker} stopped renewing its lease."
-        if row.recoveries < row.max_recoveries:
-            return Recover(service, row.step_id, row.root_id, row.token, StepError("lease_lost", lost, retryable=True))
+        if row.is_free or row.recoveries < row.max_recoveries:
+            return Recover(
+                service,
+                row.step_id,
+                row.root_id,
+                row.token,
+                StepError("lease_lost", lost, retryable=True),
+                is_free=row.is_free,
+            )
         message = (
             f"{lost} That has happened to this step {row.recoveries + 1} time(s), and max_recoveries is "
             f"{row.max_recoveries}. Look for what in {row.target} could crash its worker."

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from atfgraph.errors import ConflictError
+from atfgraph.wire import waits
 from atfgraph.wire.ids import derived_id, new_id
 from atfgraph.wire.steps import StepError
-from atfgraph.wire.waits import BeginWait, CheckWait, Parked
+from atfgraph.wire.waits import BeginWait, Parked
 from atfgraph.wire.workers import SubmitChild
 from runs.engine.change import DONE, Change, Fenced, Sequel
 from runs.engine.creating import NewChild
@@ -27,7 +28,6 @@ class NewWait(NewChild):
         as_child = SubmitChild(
             request.step_id, request.lease_token, request.key, request.kind, request.data, wait=request.wait
         )
-        as_child.expected = request.expected
         super().__init__(service, parent, as_child)
         self.request = request
         self.version, self.lane, self.is_paused = "", "", False
@@ -96,18 +96,13 @@ class Abandon(Fenced):
         self.answer(DONE)
 
 
-def parking_standstills(grant: Grant, request: CheckWait) -> list[str]:
-    """Parking runs the handler again and gives up any slot. Short of a wait, only a full worker is worth that."""
-    return ["wait", "hold", "limit"] if request.crowded and not grant.lineage.slots else ["wait"]
-
-
 class Park(Fenced):
     statement = sql("park_step")
 
-    def __init__(self, service: "Service", grant: Grant, request: CheckWait) -> None:
+    def __init__(self, service: "Service", grant: Grant, request: waits.Park) -> None:
         super().__init__(service, grant)
-        self.keys = [derived_id(grant.key, key) for key in request.keys]
-        self.standstills = parking_standstills(grant, request)
+        self.keys = f"{{{','.join(derived_id(grant.key, key) for key in request.keys)}}}"
+        self.after = request.after
 
     def applied(self, row: Any) -> None:
         if row.parks:
@@ -115,6 +110,8 @@ class Park(Fenced):
             news.steps += self.step_id, self.root_id
             if row.slot:
                 news.slots.add(row.slot)
+            if self.after is not None:
+                self.service.alarm.ring_within(self.after)
             self.service.grants.forget(self.token)
             self.service.watch.cut_short(row.child_ids)  # Or they would be read again and again for nobody.
         self.answer(Parked(row.parks))

@@ -19,7 +19,8 @@ class QueueEntry(models.Model):
     slot = models.UUIDField(null=True)
     slot_limit = models.IntegerField(null=True)
     is_behind = models.BooleanField(help_text="Others go first under its concurrency limit, so claims pass it by.")
-    lender = models.UUIDField(null=True, help_text="Whose slot it may use.")
+    lender = models.UUIDField(null=True, help_text="Whose slot it may use or, if it holds one, is using.")
+    holds_slot = models.BooleanField(db_default=False, help_text="It has kept a lock from its last lease.")
     patience = models.FloatField(null=True, help_text="Seconds without a worker that it bears; NULL once it has run.")
     not_before = models.DateTimeField(null=True, help_text="The end of a delay that a session's turn may outlast.")
     due_at = models.DateTimeField(null=True, help_text="When its hold ends, or its patience is next looked at.")
@@ -47,6 +48,7 @@ class QueueEntry(models.Model):
                 condition=models.Q(hold="rate"),
                 name="queue_rates",
             ),
+            models.Index(fields=["slot"], condition=models.Q(holds_slot=True), name="queue_holders"),
             models.Index(fields=["position"], condition=models.Q(hold="approval"), name="queue_approvals"),
             models.Index(fields=["due_at"], condition=models.Q(due_at__isnull=False), name="queue_due"),
         ]
@@ -64,6 +66,7 @@ class Lease(models.Model):
     worker_id = models.UUIDField(db_index=True)
     waiting = models.BooleanField(db_default=False)
     stopped = models.BooleanField(db_default=False, help_text="Its clock is not running.")
+    warm = models.BooleanField(db_default=False, help_text="It is in a durable wait, or the steps below it are.")
     slot = models.UUIDField(null=True)
     lender = models.UUIDField(null=True)
     started_at = models.DateTimeField()

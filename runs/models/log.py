@@ -69,6 +69,7 @@ class Record(models.Model):
     generation = models.IntegerField()
     key = models.TextField()
     kind = models.TextField()
+    item = models.TextField(null=True, help_text="Of an addition to memory, what names the item.")
     body = models.BinaryField()
 
     class Meta:

@@ -7,6 +7,7 @@ from django.db import models
 from django.db.models import Q
 
 from atfgraph.wire.steps import Status
+from atfgraph.wire.workers import FORMAT
 
 _ROOTS = Q(parent=None)
 
@@ -27,7 +28,8 @@ class Step(models.Model):
     depth = models.IntegerField()
     attached = models.BooleanField(help_text="Cancelled even when its parent completes.")
     superseded = models.BooleanField(db_default=False, help_text="Its parent makes this call afresh if it comes to it.")
-    generation = models.IntegerField(null=True, help_text="Its parent's when it was made, if replays must call it.")
+    generation = models.IntegerField(null=True, help_text="In format 1: its parent's, if replays must call it.")
+    format = models.SmallIntegerField(db_default=FORMAT, help_text="In which its handler's calls are stored.")
     kind = models.TextField(null=True, help_text="For a wait, which no worker runs: sleep, signal or approval.")
     join_name = models.TextField(null=True)
     retry_of = models.UUIDField(null=True, help_text="On a root, the run that it retries.")
@@ -35,6 +37,7 @@ class Step(models.Model):
     lineage = models.TextField(null=True, help_text="What it hands down to its children, as JSON.")
     slot = models.UUIDField(null=True, help_text="Its group under a concurrency limit.")
     slot_limit = models.IntegerField(null=True)
+    exclusive = models.BooleanField(null=True, help_text="Its slot is a lock, which it keeps until it ends.")
     lender = models.UUIDField(null=True, help_text="The nearest step above it in the same group.")
 
     target = models.TextField()

@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 
 import msgspec
 
-from atfgraph.errors import AccessDenied, InvalidPayload
+from atfgraph.errors import AccessDenied
 from atfgraph.wire import payload
 from atfgraph.wire.policies import Verdict
 from atfgraph.wire.steps import Step
@@ -20,7 +20,7 @@ from runs.engine.spending import Spend
 def admit(step: NewStep, version: str | None) -> Awaitable[Step]:
     service = step.service
     if memoryview(step.input)[0] != ord("{"):
-        raise InvalidPayload("The input must be a JSON object, whose keys are the handler's parameters.")
+        raise payload.not_an_object()
     route = service.registry.find(step.target, version)
     above = step.grant.lineage if isinstance(step, NewChild) else None
     if (

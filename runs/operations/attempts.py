@@ -6,6 +6,7 @@ from collections.abc import Awaitable
 
 import msgspec
 
+from atfgraph.wire import workers
 from atfgraph.wire.fields import Done
 from atfgraph.wire.nodes import Options
 from atfgraph.wire.payload import FRAME_BYTES, Limits
@@ -30,7 +31,7 @@ from runs.engine.spending import Spend
 from runs.operations.leases import under_lease
 from runs.operations.peer import Peer
 
-_RECORDS_A_PAGE = 500
+_RECORDS_A_PAGE = 5000
 _ERROR_LIMITS = Limits(payload_bytes=256 << 10, nesting=50)
 
 
@@ -71,18 +72,22 @@ async def _done(changes: Awaitable[object]) -> Done:
 
 @under_lease()
 async def list_records(peer: Peer, grant: Grant, request: ListRecords) -> Records:
-    rows = await peer.service.reader.run(
+    oldest = peer.service.reader.run("read_format", step_ids=[grant.step_id, *grant.lineage.priors])
+    reading = peer.service.reader.run(
         "read_records",
         step_id=grant.step_id,
         generation=grant.generation,
         priors=grant.lineage.priors,
-        carried=["once"] if grant.lineage.redo_failures else ["once", "join"],
+        keeps_joins=not grant.lineage.redo_failures,
         cursor=request.cursor,
         limit=_RECORDS_A_PAGE,
     )
-    page, size = Records([]), 0
+    rows, (stored,) = await asyncio.gather(reading, oldest)
+    page, size = Records([], format=stored.format), 0
     for row in rows:
-        page.items.append(Record(row.key, row.kind, await peer.service.payloads.load(row.body)))
+        page.items.append(
+            Record(row.key, row.kind, await peer.service.payloads.load(row.body), row.item, row.is_earlier)
+        )
         size += len(page.items[-1].value)
         if size > FRAME_BYTES or len(page.items) == _RECORDS_A_PAGE:
             page.next_cursor = row.id
@@ -91,8 +96,8 @@ async def list_records(peer: Peer, grant: Grant, request: ListRecords) -> Record
 
 
 @under_lease()
-def suspend(peer: Peer, grant: Grant, request: LeaseRequest) -> Awaitable[Done]:
-    return peer.service.engine.apply(Suspend(peer.service, grant))
+def suspend(peer: Peer, grant: Grant, request: workers.Suspend) -> Awaitable[Done]:
+    return peer.service.engine.apply(Suspend(peer.service, grant, is_warm=request.warm))
 
 
 @under_lease()
@@ -102,7 +107,9 @@ def resume(peer: Peer, grant: Grant, request: LeaseRequest) -> Awaitable[Done]:
 
 @under_lease(repeats="completed")
 def complete(peer: Peer, grant: Grant, request: Complete) -> Awaitable[Done]:
-    return peer.service.engine.apply(Finish(peer.service, grant).completing(request.result))
+    return peer.service.engine.apply(
+        Finish(peer.service, grant).completing(request.result, erases_tape=request.erases_tape)
+    )
 
 
 @under_lease(repeats="failed")

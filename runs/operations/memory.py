@@ -1,10 +1,9 @@
 """Read and write memory, under a lease."""
 
-import re
 from collections.abc import Awaitable
 
-from atfgraph.errors import APIError, InvalidPayload
-from atfgraph.wire.memory import VALUE_BYTES, ListMemory, MemoryKeys, Remembered, UseMemory
+from atfgraph.errors import APIError
+from atfgraph.wire.memory import ListMemory, MemoryKeys, Remembered, UseMemory
 from runs.engine.grants import Grant
 from runs.engine.remembering import Remember
 from runs.operations.admission import require
@@ -12,7 +11,6 @@ from runs.operations.leases import under_lease
 from runs.operations.peer import Peer
 
 _KEYS_A_PAGE = 2000
-_AMOUNT = re.compile(rb"-?[0-9.]{1,900}([eE][-+]?\d{1,3})?")
 
 
 def session_scope(owner: str, session_id: str) -> str:
@@ -39,12 +37,7 @@ async def _require_access(peer: Peer, grant: Grant, name: str, action: str, item
 
 @under_lease()
 def use_memory(peer: Peer, grant: Grant, request: UseMemory) -> Awaitable[Remembered]:
-    if len(request.value) > VALUE_BYTES:
-        raise InvalidPayload(
-            f"An item of memory holds at most {VALUE_BYTES:,} bytes.", code="payload_too_large", status=413
-        )
-    if request.action == "incr" and not _AMOUNT.fullmatch(bytes(request.value)):
-        raise InvalidPayload("The amount to add must be a number.")
+    request.check()
     change = Remember(peer.service, grant, _scope(grant, request), request)
 
     async def if_allowed(name: str) -> Remembered:

@@ -3,9 +3,8 @@
 from collections.abc import Awaitable
 from typing import Any
 
-import msgspec
-
-from atfgraph.errors import AccessDenied, APIError
+from atfgraph.errors import AccessDenied
+from atfgraph.wire import waits
 from atfgraph.wire.fields import Done
 from atfgraph.wire.ids import derived_id
 from atfgraph.wire.payload import FRAME_BYTES
@@ -24,21 +23,17 @@ from atfgraph.wire.waits import (
 from runs.engine.change import Sequel
 from runs.engine.grants import Grant
 from runs.engine.payloads import is_reference
-from runs.engine.reading import SUMMARY_COLUMNS
-from runs.engine.waiting import Abandon, NewWait, Park, SendSignal, parking_standstills
+from runs.engine.waiting import Abandon, NewWait, Park, SendSignal
 from runs.operations.leases import under_lease
 from runs.operations.peer import Peer
 from runs.operations.visibility import visible_step
 
-_CHILDREN_A_PAGE = 5000
+_CHILDREN_A_PAGE = 10_000
 
 
 @under_lease()
 def begin_wait(peer: Peer, grant: Grant, request: BeginWait) -> Awaitable[Step]:
-    if request.kind == "sleep" and request.seconds is None:
-        raise APIError("A sleep needs its length in seconds.")
-    if request.kind == "signal" and not 0 < len(request.name) <= 255:
-        raise APIError("A signal's name has from 1 to 255 characters.")
+    request.check()
     wait = NewWait(peer.service, grant, request)
     return _begin_in_retry(wait) if grant.lineage.priors else peer.service.engine.apply(wait)
 
@@ -63,14 +58,13 @@ async def check_wait(peer: Peer, grant: Grant, request: CheckWait) -> WaitState:
     may_deadlock = "limit" in standings and bool(grant.lineage.slots)
     if may_deadlock:
         service.engine.enqueue(Sequel(service, "lend_slot", parent_id=grant.step_id, keys=keys))
-    return WaitState(
-        stopped="moving" not in standings and not may_deadlock,
-        parkable=standings.issubset(parking_standstills(grant, request)),
-    )
+    # Short of a wait, only a full worker is worth a handler's leaving it, which may give up a slot too.
+    lasting = {"wait", "hold", "limit"} if request.crowded and not grant.lineage.slots else {"wait"}
+    return WaitState("moving" not in standings and not may_deadlock, standings <= lasting, may_deadlock)
 
 
 @under_lease()
-def park(peer: Peer, grant: Grant, request: CheckWait) -> Awaitable[Parked]:
+def park(peer: Peer, grant: Grant, request: waits.Park) -> Awaitable[Parked]:
     return peer.service.engine.apply(Park(peer.service, grant, request))
 
 
@@ -88,9 +82,9 @@ async def list_children(peer: Peer, grant: Grant, request: ListChildren) -> Chil
 
 
 def _child(row: Any) -> Child:
-    child = Child(row.id, row.target, row.key, row.wait_key, row.prompt, row.expected)
-    if row.body is not None and not is_reference(row.body):
-        child.outcome = Step(*row[:SUMMARY_COLUMNS], result_json=msgspec.Raw(row.body))  # type: ignore[misc]
+    *columns, _, body = row
+    child = Child(*columns)
+    child.result = None if body is None or is_reference(body) else body.decode()
     return child
 
 

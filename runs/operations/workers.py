@@ -30,9 +30,10 @@ async def _own_worker(peer: Peer, worker_id: str) -> WorkerFacts:
     return worker
 
 
-async def _extend(peer: Peer, worker_id: str, seconds: float, stopped: list[str]) -> Leases:
+async def _extend(peer: Peer, request: Renew, seconds: float) -> Leases:
+    worker_id = request.worker_id
     for row in await peer.service.engine.run_first(
-        "renew_leases", worker_id=worker_id, seconds=seconds, stopped=stopped
+        "renew_leases", worker_id=worker_id, seconds=seconds, stopped=request.stopped, extended=request.extended
     ):
         return Leases(msgspec.json.decode(row.held))
     raise _unknown(worker_id)
@@ -40,7 +41,7 @@ async def _extend(peer: Peer, worker_id: str, seconds: float, stopped: list[str]
 
 async def renew(peer: Peer, request: Renew) -> Leases:
     await _own_worker(peer, request.worker_id)
-    leases = await _extend(peer, request.worker_id, settings.LEASE_SECONDS, request.stopped)
+    leases = await _extend(peer, request, settings.LEASE_SECONDS)
     if request.worker_id not in peer.service.registry.live_ids:
         await peer.service.pulse.beat()
     return leases
@@ -50,10 +51,10 @@ async def leave(peer: Peer, request: WorkerRequest) -> Done:
     await _own_worker(peer, request.worker_id)
     peer.service.dispatcher.withdraw_worker(request.worker_id)
     await peer.service.engine.next_tick()  # Outcomes that it sent ahead of this are recorded, not handed back.
-    leases = await _extend(peer, request.worker_id, settings.LEASE_SECONDS, [])
+    leases = await _extend(peer, Renew(request.worker_id), settings.LEASE_SECONDS)
     returns = (hand_back(peer, LeaseRequest(step_id, token)) for token, step_id in leases.held.items())
     await asyncio.gather(*returns, return_exceptions=True)
-    await _extend(peer, request.worker_id, 0, [])
+    await _extend(peer, Renew(request.worker_id), 0)
     await peer.service.pulse.beat()
     return DONE
 

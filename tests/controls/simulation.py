@@ -4,10 +4,9 @@ import asyncio
 import functools
 import selectors
 from contextvars import copy_context
-from types import SimpleNamespace
 from unittest import mock
 
-from atfgraph.context import running
+from atfgraph.attempt.attempt import running
 
 
 class _SkippingSelector(selectors.SelectSelector):
@@ -54,10 +53,10 @@ async def start(coroutine):
 
 
 class Step:
-    """What the controls see of an execution. Clear `may_resume` to keep it from getting its worker permit back."""
+    """What the controls see of an attempt. Clear `may_resume` to keep it from getting its worker permit back."""
 
     def __init__(self, resume_seconds=0):
-        self.context = SimpleNamespace(cancelled=False)
+        self.is_cancelled = False
         self.loop = asyncio.get_running_loop()
         self.waits = 0
         self.is_waiting = False
@@ -69,7 +68,11 @@ class Step:
         self.waits += 1
         self.is_waiting = True
 
-    async def end_wait(self):
+    def end_wait(self, at_once=False):
+        self.is_waiting &= not at_once
+        return None if at_once else asyncio.ensure_future(self._resume())
+
+    async def _resume(self):
         await asyncio.sleep(self.resume_seconds)
         await self.may_resume.wait()
         self.is_waiting = False

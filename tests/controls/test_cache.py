@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import pytest
 import uvloop
 
-from atfgraph.context import running
+from atfgraph.attempt.attempt import running
 from atfgraph.controls import CacheStats, ResultCache
 from atfgraph.errors import ConflictError, TraversalCancelled, TraversalFailed
 from tests.controls.simulation import Step, simulated, start
@@ -153,7 +153,7 @@ async def test_one_waiter_takes_over_in_its_own_context_when_the_calculating_ste
 
     first = await ending.start(cache.get_or_compute("k", after(1, error)))
     waiters = [await step.start(cache.get_or_compute("k", factory)) for step in (heir, Step())]
-    ending.context.cancelled = step_cancelled
+    ending.is_cancelled = step_cancelled
 
     assert await asyncio.gather(*waiters) == ["value", "value"]
     assert calculated_in == [(heir, waiters[0])]

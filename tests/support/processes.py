@@ -76,7 +76,9 @@ class Processes:
         return process
 
     def worker(self, module, *arguments, **options):
-        return self.start(sys.executable, "-m", "atfgraph.worker", "--module", module, *arguments, **options)
+        return self.start(
+            sys.executable, "-m", "atfgraph.worker", "--module", module, "--warm-seconds", "1", *arguments, **options
+        )
 
     def module(self, label, body):
         """Write a node's module. Its handlers can `mark(text)` to leave a line that outlives their process."""

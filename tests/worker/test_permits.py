@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from atfgraph.runtime.permits import Holder, Permits, Standing
+from atfgraph.attempt.permits import Holder, Permits, Standing
 from examples.python.nested_concurrency.agent import app as fanout
 from tests.support.waiting import until, until_steps
 

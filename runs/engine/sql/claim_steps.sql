@@ -1,9 +1,7 @@
 -- claim_steps.sql: queued → running, for as many steps of one lane as there are permits in `worker_ids`.
 -- Callers take turns; within a caller, steps go by priority, then the deeper, then the older.
 -- A step under a concurrency limit takes its slot here.
-WITH RECURSIVE
-\ir parts/slot_use.sql
-, kinds AS (
+WITH RECURSIVE kinds AS (
     -- One index probe for each target, caller and priority that has work, however long its backlog.
     (
         SELECT target, owner, priority FROM runs_queueentry
@@ -22,13 +20,14 @@ WITH RECURSIVE
         row_number() OVER (PARTITION BY kinds.owner ORDER BY kinds.priority DESC, entry.depth DESC, entry.position) AS turn
     FROM kinds, LATERAL (
         SELECT step_id, depth, position, slot, limited.lender, limited.room
-        FROM runs_queueentry AS entry, LATERAL (
-            SELECT CASE WHEN borrows THEN entry.lender END AS lender, CASE
-                WHEN borrows THEN 1
-                WHEN slot IS NOT NULL THEN slot_limit - coalesce(((SELECT occupied FROM slot_use) -> slot::text)::int, 0)
-            END AS room
-            FROM (SELECT lender IS NOT NULL AND (SELECT lendable FROM slot_use) ->> lender::text = slot::text AS borrows) AS loan
-        ) AS limited
+        FROM runs_queueentry AS entry LEFT JOIN LATERAL (
+            SELECT CASE WHEN may_use THEN entry.lender END AS lender,
+                CASE WHEN may_use THEN 1 ELSE slot_limit - occupied END AS room
+            FROM
+                \ir parts/slot_use.sql
+                AS slot_use, LATERAL (SELECT holds_slot OR entry.lender = ANY (lendable) AS may_use) AS loan
+            WHERE entry.slot IS NOT NULL OFFSET 0
+        ) AS limited ON true
         WHERE lane = %(lane)s::text AND hold IS NULL AND NOT is_behind
             AND target = kinds.target AND owner = kinds.owner AND priority = kinds.priority
             AND depth > %(deeper_than)s::int AND coalesce(room > 0, true)

@@ -33,7 +33,7 @@ WITH asked AS (
 ), dequeued AS (
     DELETE FROM runs_queueentry WHERE step_id = ANY (ARRAY(SELECT id FROM step WHERE guard IN ('nothing', 'unstarted')))
 ), woken AS (
-    UPDATE runs_queueentry SET hold = NULL
+    UPDATE runs_queueentry SET hold = NULL, due_at = NULL
     WHERE step_id = ANY (ARRAY(SELECT parent_id FROM step WHERE parent_id IS NOT NULL)) AND hold || '' = 'parked'
         AND step_id NOT IN (SELECT id FROM step)
     RETURNING step_id, lane, slot

@@ -1,5 +1,6 @@
 -- note_failures.sql: follows attempts that this commit has ended without success.
--- Keeps a guardrail's refusal, and erases the model replies that were awaiting output guardrails.
+-- Keeps a guardrail's refusal, and erases the model replies that were awaiting output guardrails, except those
+-- whose tools were started: a retry needs them, so as not to start those again.
 WITH asked AS (
     SELECT unnest(%(n)s::int[]) AS n, unnest(%(step_id)s::uuid[]) AS step_id, unnest(%(rule)s::text[]) AS rule,
         unnest(%(phase)s::text[]) AS phase, unnest(%(reason)s::text[]) AS reason
@@ -12,10 +13,9 @@ WITH asked AS (
     ON CONFLICT DO NOTHING
 ), erased AS (
     DELETE FROM runs_record AS record
-    WHERE step_id = ANY (ARRAY(SELECT step_id FROM asked)) AND kind = 'held_model' AND (
+    WHERE step_id = ANY (ARRAY(SELECT step_id FROM asked)) AND kind = 'held_model' AND generation >= 0 AND (
         SELECT state IN ('failed', 'cancelled', 'timed_out') OR failures > record.generation FROM runs_step WHERE id = record.step_id
     )
     RETURNING body
 )
-DELETE FROM runs_blob
-WHERE id = ANY (ARRAY(SELECT encode(substr(body, 2), 'escape')::uuid FROM erased WHERE get_byte(body, 0) = 0));
+\ir parts/drop_erased_blobs.sql

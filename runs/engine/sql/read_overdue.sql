@@ -1,11 +1,13 @@
 -- read_overdue.sql: a batch of leases that have expired, or that are being renewed long past their step's deadline.
 -- Nothing is overdue until the servers have been there for one whole lease: workers could not renew before.
 SELECT lease.step_id::text, lease.token::text, worker.name AS worker, worker.expires_at < atf_now() AS has_expired,
-    step.root_id::text, step.target, step.recoveries, step.max_recoveries, step.timeout_seconds
+    step.root_id::text, step.target, step.recoveries, step.max_recoveries, step.timeout_seconds,
+    -- Not without end, in case it is this very handler that crashes its workers while one of its tasks waits.
+    lease.warm AND (SELECT count(*) FROM runs_attempt WHERE step_id = step.id AND outcome = 'lease_lost') < 25 AS is_free
 FROM (SELECT make_interval(secs => %(lease_seconds)s::float8) AS length) AS term,
     nodes_worker AS worker,
     LATERAL (
-        SELECT step_id, token FROM runs_lease
+        SELECT step_id, token, warm FROM runs_lease
         WHERE worker_id = worker.id AND root_id <> ALL (ARRAY(SELECT root_id FROM runs_closing)) AND (
             (worker.expires_at < atf_now() AND started_at < atf_now() - term.length / 3)
             -- The worker's own timer comes first. This is for one that renews and does not keep time.

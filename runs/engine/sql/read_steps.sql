@@ -15,7 +15,7 @@ SELECT asked.n,
 FROM asked
 CROSS JOIN LATERAL (SELECT * FROM runs_step WHERE id = asked.step_id OFFSET 0) AS step
 LEFT JOIN LATERAL (
-    SELECT hold, due_at,
+    SELECT hold, due_at, slot,
         \ir parts/lacks_slot.sql
         AS needs_slot
     FROM runs_queueentry AS entry WHERE step.finished_at IS NULL AND step_id = step.id OFFSET 0
@@ -31,7 +31,11 @@ CROSS JOIN LATERAL (
             SELECT step_id FROM runs_turn
             WHERE session = (SELECT session FROM runs_turn WHERE step_id = step.id) ORDER BY position LIMIT 1
         )
-        WHEN entry.hold IS NULL AND entry.needs_slot THEN ARRAY(SELECT step_id FROM runs_lease WHERE slot = step.slot LIMIT 10)
+        WHEN entry.hold IS NULL AND entry.needs_slot THEN ARRAY(
+            SELECT step_id FROM
+                \ir parts/slot_holders.sql
+                AS holders LIMIT 10
+        )
         WHEN step.attempt > 0 THEN ARRAY(SELECT id FROM runs_step WHERE parent_id = step.id AND finished_at IS NULL LIMIT 10)
     END AS ids OFFSET 0
 ) AS held_by

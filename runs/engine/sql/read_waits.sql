@@ -4,7 +4,7 @@ WITH asked AS (
 )
 SELECT n, array_agg(coalesce(
     \ir parts/standstill.sql
-    , (SELECT 'stopped' FROM runs_lease WHERE step_id = child.id AND stopped), 'moving'
+    , (SELECT CASE WHEN warm THEN 'wait' WHEN stopped THEN 'stopped' END FROM runs_lease WHERE step_id = child.id), 'moving'
 )) AS standings
 FROM asked
 CROSS JOIN LATERAL

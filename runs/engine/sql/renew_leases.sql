@@ -8,7 +8,8 @@ WITH worker AS (
     UPDATE runs_lease
     SET stopped = step_id IN (SELECT unnest(%(stopped)s::uuid[])),
         deadline_at = atf_now() + make_interval(secs => (SELECT timeout_seconds FROM runs_step WHERE id = step_id))
-    WHERE worker_id = %(worker_id)s::uuid AND (stopped OR step_id IN (SELECT unnest(%(stopped)s::uuid[])))
+    WHERE worker_id = %(worker_id)s::uuid AND NOT warm
+        AND (stopped OR step_id IN (SELECT unnest(%(stopped)s::uuid[] || %(extended)s::uuid[])))
 )
 SELECT (
     SELECT coalesce(json_object_agg(token, step_id), '{}')::text FROM runs_lease WHERE worker_id = worker.id

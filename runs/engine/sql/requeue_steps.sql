@@ -6,7 +6,8 @@ WITH asked AS (
         unnest(%(token)s::uuid[]) AS token,
         unnest(%(outcome)s::text[]) AS outcome,
         unnest(%(error)s::bytea[]) AS error,
-        unnest(%(delay)s::float8[]) AS delay
+        unnest(%(delay)s::float8[]) AS delay,
+        unnest(%(costs_recovery)s::bool[]) AS costs_recovery
 ), allowed AS MATERIALIZED (
     SELECT * FROM asked
     WHERE
@@ -19,7 +20,7 @@ WITH asked AS (
     SET state = 'queued', last_sequence = last_sequence + 1,
         failures = failures + (allowed.outcome = 'failed')::int,
         woken = woken AND allowed.outcome <> 'failed',
-        recoveries = recoveries + (allowed.outcome = 'lease_lost')::int
+        recoveries = recoveries + allowed.costs_recovery::int
     FROM allowed
     WHERE id = ANY (ARRAY(SELECT step_id FROM allowed)) AND id = allowed.step_id
     RETURNING runs_step.*, allowed.n, allowed.outcome, allowed.error AS attempt_error,
@@ -28,7 +29,7 @@ WITH asked AS (
     DELETE FROM runs_lease AS lease USING step
     WHERE lease.step_id = ANY (ARRAY(SELECT id FROM step)) AND lease.step_id = step.id
     RETURNING step.n, lease.step_id, step.attempt, lease.token, lease.worker_id, step.attempt_started_at, step.outcome,
-        step.attempt_error, step.slot
+        step.attempt_error, step.slot, lease.lender
 ), attempted AS (
     INSERT INTO runs_attempt (step_id, number, token, worker_id, started_at, finished_at, outcome, error)
     SELECT step_id, attempt, token, worker_id, attempt_started_at, atf_now(), outcome, attempt_error FROM released

@@ -15,7 +15,9 @@ WITH asked AS (
         NOT waiting OR count(*) FILTER (WHERE waiting) OVER (PARTITION BY worker_id ORDER BY n) <= free AS allowed
     FROM held JOIN room USING (worker_id)
 ), marked AS (
-    UPDATE runs_lease SET waiting = false WHERE step_id = ANY (ARRAY(SELECT step_id FROM judged WHERE allowed))
+    UPDATE runs_lease AS lease SET waiting = false, warm = false, deadline_at =
+        \ir parts/lease_deadline.sql
+    WHERE step_id = ANY (ARRAY(SELECT step_id FROM judged WHERE allowed))
 ), moved AS (
     UPDATE runs_step SET state = 'running' WHERE id = ANY (ARRAY(SELECT step_id FROM judged WHERE allowed))
 )

@@ -9,7 +9,6 @@ WITH asked AS (
         , unnest(%(depth)s::int[]) AS depth
         , unnest(%(attached)s::bool[]) AS attached
         , unnest(%(owner)s::text[]) AS owner
-        , unnest(%(generation)s::int[]) AS generation
 ), held AS MATERIALIZED (
     SELECT *,
         \ir parts/child_by_key.sql

@@ -12,7 +12,7 @@ WITH asked AS (
     FROM asked
     WHERE (SELECT true FROM runs_step WHERE id = asked.id) IS NULL OFFSET 0
 ), admitted AS (
-    SELECT *, id AS root_id, NULL::uuid AS parent_id, 0 AS depth, false AS attached, NULL::int AS generation, caller AS owner
+    SELECT *, id AS root_id, NULL::uuid AS parent_id, 0 AS depth, false AS attached, caller AS owner
     FROM judged
     WHERE NOT (awaits_turn AND extras -> 'rejects' IS NOT NULL)
 ),

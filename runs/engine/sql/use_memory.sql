@@ -1,4 +1,4 @@
--- use_memory.sql: reads or changes one item for each request, and records the reply in the same breath.
+-- use_memory.sql: reads or changes one item for each request, and records the reply under any key in the same breath.
 -- A request whose key has a record gets that reply and changes nothing. No two requests here name the same item.
 -- The record of one that `lasts` is for every generation, unless it changed nothing.
 WITH asked AS (
@@ -14,7 +14,8 @@ WITH asked AS (
         unnest(%(ttl)s::float8[]) AS ttl,
         unnest(%(if_version)s::bigint[]) AS if_version,
         unnest(%(lasts)s::bool[]) AS lasts,
-        unnest(%(undoes)s::bytea[]) AS undoes
+        unnest(%(undoes)s::bytea[]) AS undoes,
+        unnest(%(tag)s::text[]) AS tag
 ), held AS MATERIALIZED (
     SELECT *, (
         SELECT body FROM unnest(ARRAY[-1, asked.generation]) AS either (generation), LATERAL (
@@ -56,17 +57,19 @@ WITH asked AS (
         FROM judged WHERE action = 'delete' AND problem IS NULL
     ))
 ), replies AS (
-    SELECT n, step_id, CASE WHEN lasts AND problem IS NULL THEN -1 ELSE generation END AS generation, key, CASE
+    SELECT n, step_id, CASE WHEN lasts AND problem IS NULL THEN -1 ELSE generation END AS generation, key, tag, CASE
         WHEN problem IS NOT NULL THEN convert_to(format('{"version":%s,"problem":"%s"}', version, problem), 'UTF8')
         ELSE convert_to(format('{"version":%s,"value":', version + (new IS NOT NULL)::int), 'UTF8')
             || coalesce(CASE action WHEN 'get' THEN old WHEN 'incr' THEN new END, 'null') || '}'
     END AS reply
     FROM judged
 ), noted AS (
-    INSERT INTO runs_record (step_id, generation, key, kind, body)
-    SELECT step_id, generation, key, CASE WHEN generation < 0 THEN 'once' ELSE 'outcome' END, reply FROM replies
+    INSERT INTO runs_record (step_id, generation, key, kind, item, body)
+    SELECT step_id, generation, key, CASE WHEN generation < 0 THEN 'addition' ELSE 'outcome' END,
+        CASE WHEN generation < 0 THEN tag END, reply
+    FROM replies WHERE key IS NOT NULL
     UNION ALL
-    SELECT step_id, -1, %(undone_mark)s::text || token || key, 'once', undoes FROM judged
+    SELECT step_id, -1, gen_random_uuid()::text, 'undone', NULL, undoes FROM judged
     WHERE undoes IS NOT NULL AND problem IS NULL
 )
 SELECT n, reply FROM replies UNION ALL SELECT n, recorded FROM held WHERE recorded IS NOT NULL;

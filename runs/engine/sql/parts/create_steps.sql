@@ -5,18 +5,18 @@ fresh AS (
     FROM admitted
 ), stored AS (
     INSERT INTO runs_step (
-        id, number, root_id, parent_id, key, depth, attached, generation, target, version, caller, owner, session_id,
+        id, number, root_id, parent_id, key, depth, attached, target, version, caller, owner, session_id,
         priority, max_attempts, max_recoveries, timeout_seconds, created_at,
         state, attempt, last_sequence, started_at, attempt_started_at,
-        labels, kind, join_name, retry_of, reused_from, lineage, slot, slot_limit, lender
+        labels, kind, join_name, retry_of, reused_from, lineage, slot, slot_limit, exclusive, lender
     )
-    SELECT id, number, root_id, parent_id, key, depth, attached, generation, target, version, caller, owner, session_id,
+    SELECT id, number, root_id, parent_id, key, depth, attached, target, version, caller, owner, session_id,
         priority, max_attempts, max_recoveries, timeout_seconds, atf_now(),
         CASE WHEN lease IS NULL THEN 'queued' ELSE 'running' END, (lease IS NOT NULL)::int, 1 + (lease IS NOT NULL)::int,
         CASE WHEN lease IS NOT NULL THEN atf_now() END, CASE WHEN lease IS NOT NULL THEN atf_now() END,
         extras -> 'labels', extras ->> 'kind', extras ->> 'join', (extras ->> 'retry_of')::uuid,
         (extras ->> 'reused_from')::uuid, extras ->> 'lineage', (extras ->> 'slot')::uuid,
-        (extras -> 'slot_limit')::int, (extras ->> 'lender')::uuid
+        (extras -> 'slot_limit')::int, (extras -> 'exclusive')::bool, (extras ->> 'lender')::uuid
     FROM fresh
 ), logged AS (
     INSERT INTO runs_event (step_id, sequence, attempt, at, type, body)

@@ -8,7 +8,15 @@
         THEN 'hold'
         WHEN hold IS NULL AND
             \ir parts/lacks_slot.sql
-        THEN 'limit'
+        THEN CASE WHEN (
+            -- Those that hold the slot are in waits themselves, and so in no ring of steps that wait for slots.
+            SELECT bool_and(
+                (SELECT warm FROM runs_lease WHERE step_id = holder.step_id) IS TRUE
+                OR (SELECT hold IN ('parked', 'backoff') FROM runs_queueentry WHERE step_id = holder.step_id) IS TRUE
+            ) FROM
+                \ir parts/slot_holders.sql
+                AS holder
+        ) AND entry.slot IS DISTINCT FROM (SELECT slot FROM runs_lease WHERE step_id = asked.step_id) THEN 'wait' ELSE 'limit' END
     END
     FROM runs_queueentry AS entry WHERE step_id = child.id
 )

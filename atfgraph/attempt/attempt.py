@@ -1,0 +1,416 @@
+"""One attempt of a handler, from its permit to the report of its outcome."""
+
+import asyncio
+import contextvars
+import itertools
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import msgspec
+
+from atfgraph.attempt import failures
+from atfgraph.attempt.deadline import Deadline
+from atfgraph.attempt.divergence import explain
+from atfgraph.attempt.parking import WarmHandlers
+from atfgraph.attempt.permits import Holder, Permits, Standing
+from atfgraph.attempt.standstill import Lookout, first_look
+from atfgraph.attempt.stored import NOTHING, Stored
+from atfgraph.attempt.threads import Threads
+from atfgraph.errors import APIError, AtfgraphError, ConflictError
+from atfgraph.replay.call import Call, Diverged
+from atfgraph.replay.hooks import active
+from atfgraph.replay.scheduler import Scheduler
+from atfgraph.replay.tape import Tape
+from atfgraph.transport.channel import StepChannel
+from atfgraph.wire import operations as ops
+from atfgraph.wire.fields import NULL
+from atfgraph.wire.operations import A, Operation, Q
+from atfgraph.wire.waits import MOST_PARKED_ON, CheckWait, Park, Parked, WaitState
+from atfgraph.wire.workers import Complete, Fail, LeaseRequest, RecordKind, SaveRecord, Task
+
+logger = logging.getLogger("atfgraph")
+
+running: contextvars.ContextVar["Attempt | None"] = contextvars.ContextVar("atfgraph_attempt", default=None)
+
+_SAMPLE = 8  # The oldest waits stand for all: children start in order, so if any is moving, one of these is.
+_SOONEST_LOOK_SECONDS, _LATEST_LOOK_SECONDS = 60, 86_400  # At a handler that was parked while it was not idle.
+_WEIGHT_BYTES = 10_000
+_THREAD_WEIGHT = 10
+
+
+class Program(NamedTuple):
+    """What an attempt runs. `run` must call `Attempt.schedule` before any code of the user's."""
+
+    agent: Any
+    run: Callable[["Attempt"], Awaitable[msgspec.Raw]]
+    function: Any = None
+    package: str = ""
+    retry_on: tuple[type[BaseException], ...] = ()
+    counts_children: bool = True  # Whether its timeout runs while it waits for them.
+    has_thread: bool = False
+
+
+class Host(Protocol):
+    """A worker, or its stand-in for local calls."""
+
+    @property
+    def channel(self) -> StepChannel: ...
+
+    permits: Permits
+    threads: Threads
+    warm: WarmHandlers
+    variables: contextvars.Context
+
+    def wall(self) -> float:
+        """Return the seconds since the epoch."""
+
+    def forget(self, attempt: "Attempt") -> None:
+        """The server knows how the attempt ended."""
+
+    def clock_changed(self) -> None:
+        """An attempt's clock has stopped, or started again."""
+
+
+@dataclass(slots=True, eq=False)
+class ChildWait:
+    """A wait for a step below, whose end would wake a parked handler."""
+
+    key: str
+    is_durable: bool
+    began_at: float
+
+
+class Attempt(Holder):
+    scheduler: Scheduler
+    stored: Stored = NOTHING
+    adapt: Callable[[Any], None] | None = None  # Is given each effect first, if the step was stored in another format.
+    is_over = False  # Its outcome is decided, though the handler may still be unwinding.
+    is_cancelled = is_parked = False
+    exception: BaseException | None = None
+    runner: asyncio.Task[None] | None = None
+    tape_write: asyncio.Future[Any] | None = None
+    _tape: Tape | None = None
+    _last_write: asyncio.Future[Any] | None = None
+    _parking: asyncio.Future[Parked] | None = None
+    _explaining: asyncio.Task[None] | None = None
+    _first_look: asyncio.TimerHandle | None = None
+    _lookout: Lookout | None = None
+    _waits = _durable_waits = 0
+    _is_at_standstill = _may_deadlock = False
+
+    def __init__(self, host: Host, program: Program, task: Task) -> None:
+        super().__init__(task.depth)
+        self.host, self.program, self.task = host, program, task
+        self.loop = asyncio.get_running_loop()
+        self.stirred_at = time.monotonic()
+        self.deadline = Deadline(task.timeout_seconds, self.stirred_at)
+        self.awaited: dict[ChildWait, None] = {}
+        self.state: dict[type, Any] = {}  # What a kind of effect keeps from one call to the next.
+        self.before_leaving: dict[Callable[[bool], object], None] = {}  # Each is told if the handler has completed.
+        self.nested: dict[Call, None] = {}  # The open calls that the bodies of other calls have made.
+
+    # Its life.
+
+    def start(self) -> None:
+        self.runner = self.loop.create_task(self._run(), context=self.host.variables.copy())
+        self.runner.add_done_callback(self._unwound, context=contextvars.Context())
+        self.deadline = Deadline(self.task.timeout_seconds, time.monotonic())
+        seconds = first_look(self.task.timeout_seconds)
+        self._first_look = contextvars.Context().run(self.loop.call_later, seconds, self._look)
+
+    async def _run(self) -> None:
+        running.set(self)
+        task = self.task
+        try:
+            if task.replay:
+                self.stored = await Stored.load(self.host.channel, task)
+            result = await self.program.run(self)
+            if not self.is_over and (diverged := self.scheduler.unfinished()):
+                raise await explain(diverged, self.stored, self.host.channel, task)
+        except BaseException as error:
+            if self.is_over:
+                return
+            if isinstance(error, asyncio.CancelledError) and self.runner and self.runner.cancelling():
+                raise  # From outside, as when the loop is closing: no fault of the step's.
+            self._fail(error)
+        else:
+            if not self.is_over:
+                self.scheduler.wind_up()
+                has_values = self.scheduler.tape.has_saved_values or task.replay
+                self._report(ops.COMPLETE, Complete(task.step_id, task.lease_token, result, has_values))
+        # Now, not when the task is done: the freed permit then travels in the same frame as the outcome.
+        self.host.permits.leave(self)
+        running.set(None)  # Left in that cycle, it and its input would wait for the garbage collector.
+
+    def schedule(self) -> None:
+        """Put the rest of this task under the scheduler."""
+        history, task = self.stored.history, self.task
+        self._tape = tape = Tape(self.store_tape)
+        if history:
+            tape.resume(history.last_segment, is_strict=history.is_strict or task.woken)
+        self.scheduler = Scheduler(
+            tape, history, self._diverged, package=self.program.package, seed=task.idempotency_key, wall=self.host.wall
+        )
+        active.set(self.scheduler)
+
+    def _unwound(self, _: object) -> None:
+        if self.standing is not Standing.GONE:
+            self.hand_back(saves_tape=False)
+            self.host.permits.leave(self)
+        # A task that the handler left running still refers to this.
+        self.task, self.stored = msgspec.structs.replace(self.task, input=NULL), NOTHING
+
+    def hand_back(self, *, saves_tape: bool = True) -> None:
+        """Return the step to the queue. The lease goes first, so that unwinding can write nothing."""
+        if not self.is_over:
+            if self._tape and saves_tape:
+                self._tape.save()
+            self._report(ops.HAND_BACK, LeaseRequest(self.task.step_id, self.task.lease_token))
+            self._interrupt()
+
+    def revoke(self, *, is_parked: bool = False) -> None:
+        """The server has taken the lease away."""
+        if not self.is_over:
+            self.is_parked = is_parked or self._parking is not None
+            self._end()
+            self._interrupt()
+            self.host.forget(self)
+
+    def abort(self, error: Exception) -> None:
+        if not self.is_over:
+            self._fail(error)
+            self._interrupt()
+
+    def _diverged(self, diverged: Diverged) -> None:
+        async def fail() -> None:
+            self.abort(await explain(diverged, self.stored, self.host.channel, self.task))
+
+        self.scheduler.pause()
+        self._explaining = self.loop.create_task(fail(), context=contextvars.Context())
+
+    def _interrupt(self) -> None:
+        self.is_cancelled = True
+        if self.runner is None:
+            self.host.permits.leave(self)
+        else:
+            self.runner.cancel()
+
+    def _end(self) -> None:
+        self.is_over = True
+        if self._first_look:
+            self._first_look.cancel()
+        if self._lookout:
+            self._lookout.close()
+        if self.is_warm:
+            self.host.warm.discard(self)
+        if self._tape:
+            self.scheduler.close()
+        for call in list(self.nested):
+            if call.waiter:
+                call.waiter.cancel()
+            call.stop()
+
+    def _fail(self, error: BaseException) -> None:
+        self.exception = error
+        described = failures.describe(error, self.program.retry_on)
+        self._log(logging.WARNING, "%s failed with %s.", described.code)
+        if self._tape and not self.is_over:
+            self.scheduler.wind_up()
+            self._tape.save()  # A retry learns from it which branch made which call.
+        self._report(ops.FAIL, Fail(self.task.step_id, self.task.lease_token, described, failures.retry_after(error)))
+
+    def _report(self, operation: Operation[Q, A], body: Q) -> None:
+        if not self.is_over:
+            for write in list(self.before_leaving):
+                write(operation is ops.COMPLETE)
+            self._end()
+        reply = self.host.channel.request(operation, body)
+        reply.add_done_callback(self._completed if operation is ops.COMPLETE else self._reported)
+
+    def _completed(self, reply: asyncio.Future[Any]) -> None:
+        error = reply.exception()
+        if isinstance(error, APIError) and error.status in (400, 413, 500):
+            self._fail(error)  # A refused result must not turn into a timeout.
+        else:
+            self._reported(reply)
+
+    def _reported(self, reply: asyncio.Future[Any]) -> None:
+        if isinstance(error := reply.exception(), AtfgraphError):
+            level = logging.INFO if error.code == "step_ended" or self._parking else logging.WARNING
+            self._log(level, "The outcome of %s was not recorded. %s", error)
+        self.host.forget(self)
+
+    def _log(self, level: int, message: str, detail: object) -> None:
+        """Never an error's message, which may hold a payload."""
+        ids = {"step_id": self.task.step_id, "run_id": self.task.root_id}
+        logger.log(level, message, self.task.target, detail, extra=ids)
+
+    # Writing under the lease.
+
+    @property
+    def authority(self) -> dict[str, Any]:
+        """What a read needs, to be made as this step."""
+        return {"parent_id": self.task.step_id, "lease_token": self.task.lease_token}
+
+    @property
+    def generation(self) -> str:
+        """A name that replays share, and that each retry changes."""
+        return f"{self.task.step_id}:{self.task.generation}"
+
+    def require_lease(self) -> None:
+        if self.is_over:
+            raise ConflictError(
+                f"Attempt {self.task.attempt} of step {self.task.step_id} has ended, so it can write nothing more.",
+                code="lease_lost",
+            )
+
+    def write(self, operation: Operation[Q, A], body: Q) -> asyncio.Future[A]:
+        """Send a change that may depend on the order so far. A step's requests keep their order."""
+        self.require_lease()
+        self.scheduler.tape.save_if_urgent()
+        return self.send(operation, body)
+
+    def send(self, operation: Operation[Q, A], body: Q) -> asyncio.Future[A]:
+        self._last_write = reply = self.host.channel.request(operation, body)
+        return reply
+
+    def save(self, key: str, kind: RecordKind, value: msgspec.Raw) -> asyncio.Future[Any]:
+        return self.write(ops.SAVE_RECORD, SaveRecord(self.task.step_id, self.task.lease_token, key, kind, value))
+
+    def store_tape(self, name: str, segment: bytes) -> None:
+        record = SaveRecord(self.task.step_id, self.task.lease_token, name, "tape", msgspec.Raw(segment))
+        self.tape_write = self.send(ops.SAVE_RECORD, record)
+        self.tape_write.add_done_callback(self._tape_stored, context=contextvars.Context())
+
+    def _tape_stored(self, reply: asyncio.Future[Any]) -> None:
+        error = reply.exception()
+        if isinstance(error, APIError) and not isinstance(error, ConflictError):
+            self.abort(error)  # To go on would be to do what no replay could follow.
+
+    # Waiting.
+
+    def begin_wait(self, child: ChildWait | None = None) -> None:
+        """Give up the permit until every wait has ended."""
+        self._waits += 1
+        if child:
+            self.awaited[child] = None
+            self._durable_waits += child.is_durable
+            self._is_at_standstill = False
+        self._waits_changed()
+
+    def end_wait(self, child: ChildWait | None = None, *, at_once: bool = False) -> asyncio.Future[None] | None:
+        """Return what to await if the handler cannot have its permit back yet."""
+        self._waits -= 1
+        if child:
+            del self.awaited[child]
+            self._durable_waits -= child.is_durable
+            self._is_at_standstill &= bool(self.awaited)
+        self._waits_changed()
+        return None if self._waits or self.is_over else self.host.permits.resume(self, at_once=at_once)
+
+    def _waits_changed(self) -> None:
+        if self.is_over:
+            return
+        host, was_warm, standing = self.host, self.is_warm, self.standing
+        self.stirred_at = now = time.monotonic()
+        self.is_warm = self._durable_waits > 0 or self._is_at_standstill
+        is_uncounted = self._waits > 0 and not (self.program.counts_children or self._may_deadlock)
+        if (is_paused := self._durable_waits > 0 or is_uncounted) != self.deadline.is_paused:
+            self.deadline.pause(is_paused, now)
+        if self.is_warm:
+            host.warm.add(self)
+        elif was_warm:
+            host.warm.discard(self)
+            self._watch().resume()
+        if self.is_warm != was_warm:
+            self.deadline.warm(self.is_warm, now)
+        if self._waits and (self.is_warm != was_warm or standing is Standing.ACTIVE or standing is Standing.RESUMING):
+            host.permits.suspend(self)
+            if self.standing is Standing.LENDING and self.awaited:
+                self._watch().hurry()
+
+    def _watch(self) -> Lookout:
+        if self._lookout is None:  # Most attempts end before they need one.
+            if self._first_look:
+                self._first_look.cancel()
+            self._lookout = Lookout(self.task.timeout_seconds, self._ask_about_children, self._heard_of_children)
+        return self._lookout
+
+    def _look(self) -> None:
+        self._watch().look()
+
+    def _keys(self, most: int) -> list[str]:
+        return [each.key for each in itertools.islice(self.awaited, most)]
+
+    def _ask_about_children(self) -> asyncio.Future[Any] | None:
+        if not self.awaited or (self._durable_waits and not self.task.has_slot):
+            return self._last_write if not self.awaited else None
+        is_crowded = self.standing is Standing.LENDING or self._is_at_standstill
+        request = CheckWait(self.task.step_id, self.task.lease_token, self._keys(_SAMPLE), is_crowded)
+        return self.host.channel.request(ops.CHECK_WAIT, request)
+
+    def _heard_of_children(self, state: WaitState) -> float | None:
+        deadline, was_stopped = self.deadline, self.deadline.is_stopped
+        deadline.looked(state.stopped, time.monotonic())
+        if deadline.left <= 0.001:
+            self.abort(deadline.error(self.task.target, counts_children=self.program.counts_children))
+            return None
+        news = state.parkable and bool(self.awaited), state.may_deadlock
+        if news != (self._is_at_standstill, self._may_deadlock):
+            self._is_at_standstill, self._may_deadlock = news
+            if self._is_at_standstill:
+                self.scheduler.tape.turn_strict()
+                self.scheduler.tape.save_if_urgent()
+            self._waits_changed()
+        if state.stopped != was_stopped and not self.is_warm:
+            self.host.clock_changed()
+        if self.is_warm and deadline.is_paused and not (self.task.has_slot and len(self.awaited) > self._durable_waits):
+            deadline.looked(False, time.monotonic())
+            return None
+        return math.inf if deadline.is_stopped or deadline.is_paused else deadline.left
+
+    # Parking.
+
+    @property
+    def weight(self) -> int:
+        return 1 + len(self.task.input) // _WEIGHT_BYTES + _THREAD_WEIGHT * self.program.has_thread
+
+    @property
+    def holds_shared_slot(self) -> bool:
+        return self.task.shares_slot
+
+    def park(self, *, even_if_busy: bool) -> asyncio.Future[Parked] | None:
+        """The lease goes first and the handler is unwound after, so that its `finally` blocks can write nothing."""
+        if self.is_over or self._parking or not 0 < len(self.awaited) <= MOST_PARKED_ON:
+            return None
+        scheduler = self.scheduler
+        if not (scheduler.is_quiet and all(call.awaits_step for call in scheduler.open.values())):
+            return None
+        is_idle = not self.nested and scheduler.is_idle
+        if not (is_idle or even_if_busy):
+            return None
+        now = self.host.wall()
+        seconds = scheduler.timers.next_deadline(with_tickers=is_idle) - now
+        if not is_idle:
+            waited = now - max(each.began_at for each in self.awaited)
+            seconds = min(seconds, max(waited, _SOONEST_LOOK_SECONDS), _LATEST_LOOK_SECONDS)
+        scheduler.pause()
+        scheduler.tape.save()
+        wake_after = max(seconds, 0) if seconds <= 1e9 else None
+        request = Park(self.task.step_id, self.task.lease_token, self._keys(MOST_PARKED_ON), wake_after)
+        self._parking = self.send(ops.PARK, request)
+        self._parking.add_done_callback(self._parked)
+        return self._parking
+
+    def _parked(self, asked: asyncio.Future[Parked]) -> None:
+        error = asked.exception()
+        if isinstance(error, ConflictError) or (error is None and asked.result().parked):
+            self.revoke()
+        elif not self.is_over:
+            self._parking = None
+            self.scheduler.resume()
+            self._waits_changed()

@@ -1,0 +1,58 @@
+"""A limiter's answer to a handler, which a replay gets again."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from atfgraph.attempt.attempt import Attempt
+from atfgraph.attempt.effect import Body, observed_value
+
+_ADMITTED = observed_value(b"null")
+
+
+class Admission(Body):
+    """A replay that was admitted takes a permit again, as it repeats any plain I/O, but it is never refused one."""
+
+    is_optional = True
+    starts_in_turn = True  # Else a branch could take the permit of one that the tape admits first.
+
+    def __init__(
+        self,
+        attempt: Attempt,
+        key: str,
+        timeout: float | None,
+        try_to_enter: Callable[[str], bool],
+        enter: Callable[[float | None, bool], Awaitable[None]],
+        leave: Callable[[], None],
+    ) -> None:
+        super().__init__(attempt, "limiter", "", str(key).encode(errors="replace"))
+        self._key, self._timeout, self._try_to_enter, self._enter, self._leave = (
+            key,
+            timeout,
+            try_to_enter,
+            enter,
+            leave,
+        )
+
+    def recall(self, observed: str) -> bool:
+        return observed != _ADMITTED and super().recall(observed)
+
+    def encode(self, value: Any) -> bytes:
+        return b"null"
+
+    def begin(self) -> None:
+        is_new = self.observed is None
+        if self._try_to_enter(self._key):
+            self.succeed()
+        else:
+            self.run(lambda: self._enter(self._timeout if is_new else None, is_new), self.context)
+
+    def finish(self, value: Any = None, error: BaseException | None = None) -> None:
+        if error is None and self.on_finish is None:
+            self._leave()
+        super().finish(value, error)
+
+    def stop(self) -> None:
+        super().stop()
+        if self.outcome and self.outcome[1] is None:  # It was admitted, and nobody will release that permit.
+            self.outcome = None
+            self._leave()

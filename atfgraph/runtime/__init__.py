@@ -1,1 +1,0 @@
-"""Run one attempt of a handler, on a worker or in process."""
