@@ -21,7 +21,7 @@ from atfgraph.attempt.effect import Effect, observed_error, observed_value
 from atfgraph.attempt.reads import Read
 from atfgraph.controls.lookup import Lookup
 from atfgraph.effects.additions import Additions
-from atfgraph.effects.child import ChildCall, ChildResult, Skipped
+from atfgraph.effects.child import ChildCall, ChildResult, DetachedChild, Skipped
 from atfgraph.effects.join import Join
 from atfgraph.effects.memory import MemoryUse
 from atfgraph.effects.model import ModelCall
@@ -131,15 +131,23 @@ class _Step:
             effect.observed, effect.is_optional = observed, True
         if key in self.given_up:  # Its timer was not recorded, so it has to run out again.
             setattr(effect, "read_too_far" if isinstance(effect, ModelCall) else "start", lambda: None)
-        self._note_order(effect)
+        if self.order and not effect.scope:
+            self._note_order(effect)
 
     def _note_order(self, effect: Effect) -> None:
-        """The order was recorded from the first time that two calls were open."""
-        if self.order and not self._is_racing and not effect.scope:
-            if self._last and self._last.on_finish:
-                self._is_racing, self._last.is_unordered = True, False
-            self._is_racing |= effect.content in self._ordered
-            effect.is_unordered, self._last = not self._is_racing, effect
+        """The order of outcomes was recorded from the first time that two calls were open.
+
+        Before that, an outcome need not wait for its turn. After it, one that is not in the order follows all that are.
+        """
+        is_refused = isinstance(effect, ChildCall) and effect.observed is not None
+        if is_refused or isinstance(effect, DetachedChild | ProgressReport | OutsideUsage | SentSignal):
+            effect.is_unordered = True  # These were never in it.
+            return
+        racing = [self._last] if self._last and self._last.on_finish else []
+        self._is_racing |= bool(racing) or effect.content in self._ordered
+        effect.is_unordered, self._last = True, None if self._is_racing else effect
+        for each in (*racing, effect) if self._is_racing else ():
+            each.is_unordered = each.is_optional = False
 
     def _key(self, stretch: str, *parts: bytes, peek: bool = False) -> str:
         name = digest(stretch.encode(), *parts)

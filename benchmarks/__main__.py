@@ -6,12 +6,13 @@ import gc
 
 import uvloop
 
-from benchmarks import database, distance, features, growth, ways_in
+from benchmarks import database, distance, features, growth, waiting, ways_in
 
 GROUPS = {
     group.__name__: group
     for group in (
         *(ways_in.ways_in, ways_in.start_up, features.policies, features.rates, features.sessions, features.parking),
+        *(waiting.intake, waiting.wakes, waiting.endings, waiting.transcripts),
         *(database.snapshot, database.servers),
         *(growth.trees, growth.backlog, growth.breadth, growth.payloads, distance.distance, growth.soak),
     )

@@ -24,6 +24,9 @@ class Children:
     def call(self, name: str, input: Any) -> Awaitable[Any]:
         return app.traverse(name, value=input)
 
+    def record(self, name: str, input: Any) -> Awaitable[Any]:
+        return app.once(name, LEAVES[name], input)
+
     async def gather(self, name: str, inputs: Sequence[Any]) -> list[Any]:
         return await asyncio.gather(*(self.call(name, each) for each in inputs))
 

@@ -98,7 +98,7 @@ async def sessions(quick: bool) -> AsyncIterator[Row]:
 async def parking(quick: bool) -> AsyncIterator[Row]:
     count = 10_000 if quick else 100_000
     async with rig() as plain, rig(worker=False) as bench:
-        client, worker = bench.client, await bench.add_worker()
+        client, worker = bench.client, await bench.add_worker("--warm-seconds", "1")
 
         async def park(more: int, total: int) -> float:
             await each(lambda n: client.submit("bench.wait", {"n": n}), more)
@@ -129,14 +129,5 @@ async def parking(quick: bool) -> AsyncIterator[Row]:
             await client.handle(run.id).signal("go")
             delays.append(await client.handle(run.id).result() - sent)
         yield Row("from a signal to its parked handler", 1000 * statistics.median(delays), "ms")
-        listener = await client.submit("bench.listen", {"count": 501})
-        await each(lambda n: listener.signal("go"), 500)
-        await bench.until(
-            f"SELECT count(*) = 501 AND (SELECT parked FROM runs_step WHERE id = '{listener.id}') "
-            f"FROM runs_wait WHERE root_id = '{listener.id}'"
-        )
-        sent = time.time()
-        await listener.signal("go")
-        yield Row("the same, with 500 earlier signals to replay", 1000 * (await listener.result() - sent), "ms")
         late = await asyncio.gather(*(client.traverse("bench.nap", {"seconds": 2 + n / 10}) for n in range(20)))
         yield Row("latest of 20 parked timers", 1000 * max(late), "ms late")

@@ -1,14 +1,18 @@
 """The node that the benchmarks call."""
 
 import asyncio
+import secrets
 import time
 from typing import Any
 
 from pydantic import BaseModel
 
 from atfgraph import Agent, deny_patterns, max_chars
+from atfgraph.testing import ScriptedModel
 
 app = Agent("bench", capacity=1000)
+_model = ScriptedModel(lambda asked: secrets.token_urlsafe(len(asked.messages[-1]["content"]) * 3 // 4), repeat=True)
+chat = Agent("chat", instructions="Chat.", model=_model)
 
 
 class Order(BaseModel):
@@ -74,10 +78,35 @@ async def wait(n: int = 0) -> float:
 
 
 @app.traversal()
-async def listen(count: int) -> float:
-    for _ in range(count):
-        await app.wait_for("go")
-    return time.time()
+async def listen() -> None:
+    while True:
+        if await app.wait_for("go") == "timed":
+            await app.progress(time.time())
+
+
+@app.traversal()
+async def idle(shape: str) -> None:
+    """Wait for a day, in one of the ways that handlers do."""
+    results: asyncio.Queue[None] = asyncio.Queue()
+    one_at_a_time = asyncio.Semaphore(1)
+
+    async def rest() -> None:
+        async with one_at_a_time:
+            results.put_nowait(await app.sleep(86_400))
+
+    match shape:
+        case "sleep":
+            await app.sleep(86_400)
+        case "timeout":
+            await asyncio.wait_for(app.wait_for("go"), 86_400)
+        case "semaphore":
+            await asyncio.gather(rest(), rest())
+        case "queue":
+            task = asyncio.create_task(rest())
+            await results.get()
+            await task
+        case "child":
+            await app.traverse("idle", shape="sleep")
 
 
 @app.traversal()

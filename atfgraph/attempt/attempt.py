@@ -38,6 +38,7 @@ running: contextvars.ContextVar["Attempt | None"] = contextvars.ContextVar("atfg
 
 _SAMPLE = 8  # The oldest waits stand for all: children start in order, so if any is moving, one of these is.
 _SOONEST_LOOK_SECONDS, _LATEST_LOOK_SECONDS = 60, 86_400  # At a handler that was parked while it was not idle.
+_MOST_HAND_BACKS = 100  # A handler that is cancelled in every attempt is doing that to itself.
 _WEIGHT_BYTES = 10_000
 _THREAD_WEIGHT = 10
 
@@ -134,7 +135,8 @@ class Attempt(Holder):
         except BaseException as error:
             if self.is_over:
                 return
-            if isinstance(error, asyncio.CancelledError) and self.runner and self.runner.cancelling():
+            is_cancelled = isinstance(error, asyncio.CancelledError) and self.runner and self.runner.cancelling()
+            if is_cancelled and task.attempt - task.generation <= _MOST_HAND_BACKS:
                 raise  # From outside, as when the loop is closing: no fault of the step's.
             self._fail(error)
         else:
@@ -149,12 +151,13 @@ class Attempt(Holder):
     def schedule(self) -> None:
         """Put the rest of this task under the scheduler."""
         history, task = self.stored.history, self.task
-        self._tape = tape = Tape(self.store_tape)
+        tape = Tape(self.store_tape)
         if history:
             tape.resume(history.last_segment, is_strict=history.is_strict or task.woken)
         self.scheduler = Scheduler(
             tape, history, self._diverged, package=self.program.package, seed=task.idempotency_key, wall=self.host.wall
         )
+        self._tape = tape
         active.set(self.scheduler)
 
     def _unwound(self, _: object) -> None:

@@ -123,6 +123,13 @@ class Join(Effect):
         self.finish()
 
 
+class _Pause(Effect):
+    is_optional = True
+
+    def begin(self) -> None:
+        self.finish()
+
+
 async def _of_children(
     attempt: Attempt,
     calls: Sequence[Call],
@@ -154,7 +161,14 @@ async def _of_children(
     if timeout is not None:  # A durable one, so that it is the server's clock that counts.
         timer = Wait(attempt, "sleep", timeout, named.timer_name)
         timer.is_wait = timer.is_durable = False
-    race = Race(policy, outcomes, lambda place: perform(members[place]))
+
+    async def start(place: int) -> Ended:
+        if place >= at_once:  # The outcomes that have come already go first, as they may make it needless.
+            await perform(_Pause(attempt, "pause", ""))
+        ended: Ended = await perform(members[place])
+        return ended
+
+    race = Race(policy, outcomes, start)
     with contextlib.nullcontext() if named.scope else attempt.scheduler.declared_idle():
         losers = await race.run(at_once, perform(timer) if timer else None)
     failure = await _conclude(race, losers, outcomes, policy, cancel)

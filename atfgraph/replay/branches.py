@@ -9,6 +9,7 @@ from xxhash import xxh3_64_intdigest
 from atfgraph.replay.entries import Spawned
 
 _ROOT, _SHARED = 0, 1
+_PRIME = 2**31 - 1
 
 
 class Branch:
@@ -22,6 +23,7 @@ class Branch:
     held = 0  # Its calls that a replay has not let start.
     opened = closed = 0  # Calls, with those of the branches below it.
     spawned = finished = 0  # The ids of its children, and of those that ran to their end, each folded into one number.
+    order = 0  # The order in which those ended that had made calls, likewise.
     unrecorded_timers: dict[Any, None] | None = None
     entry: Spawned | None = None  # Until it is on the tape.
     breath = (-1, 0)  # The callback in which it last started a task, with the first that it started there.
@@ -40,6 +42,10 @@ class Branch:
         self.calls += 1
         if self.counts:
             self.counts = {}
+
+    @property
+    def subtasks(self) -> tuple[int, int, int] | None:
+        return (self.spawned, self.finished, self.order) if self.spawned else None
 
     def lineage(self) -> Iterator["Branch"]:
         """Yield this branch and those above it that have not ended."""
@@ -102,6 +108,8 @@ class Branches:
             self.live.pop(branch, None)
             if not task.cancelled():
                 parent.finished ^= branch.id
+                if branch.opened:
+                    parent.order = (parent.order * 31 + branch.id) % _PRIME
 
         task.add_done_callback(ended, context=options.get("context"))
         return task

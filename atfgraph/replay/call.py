@@ -31,7 +31,7 @@ class Call:
     id = ""  # Its content and occurrence. No two calls of a handler share one.
     occurrence = 0
     branch: Branch
-    subtasks: tuple[int, int] | None = None
+    subtasks: tuple[int, int, int] | None = None
     serial = 0
     is_replayed = False
     was_delivered = False  # In an earlier pass.

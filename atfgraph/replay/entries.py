@@ -32,7 +32,7 @@ class Called(_Entry, tag="called"):
     is_unordered: bool = False  # It was new to a replay, which gave it its outcome as soon as that came.
     similar: str = ""
     parts: dict[str, str] | None = None
-    subtasks: tuple[int, int] | None = None
+    subtasks: tuple[int, int, int] | None = None  # Which tasks its branch had started, and how they had ended.
     seconds: int = 0  # How long the handler took to get here from its last input.
 
     @property

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import Context, ContextVar, copy_context
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, Protocol
 
 
@@ -148,6 +148,6 @@ def _order_as_completed() -> None:
         return unordered(fs, timeout=timeout)
 
     for module in list(sys.modules.values()):  # With those that have imported it by name.
-        names = object.__getattribute__(module, "__dict__") if isinstance(module, type(sys)) else {}
+        names = vars(module) if type(module) is ModuleType else {}  # Another kind may load itself when looked at.
         if names.get("as_completed") is unordered:
             names["as_completed"] = as_completed

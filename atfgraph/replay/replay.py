@@ -38,7 +38,7 @@ class Replay:
         self._held_by_content: dict[str, dict[Call, None]] = {}
         self._by_branch: dict[tuple[str, int | None], deque[Called]] = {}
         self._ended = set(history.deliveries)
-        self._is_interrupting = False
+        self._is_interrupting = self._has_other_data = False
         for call in history.calls.values():
             self._by_branch.setdefault((call.content, call.branch), deque()).append(call)
             if call.similar:
@@ -151,8 +151,10 @@ class Replay:
             self._claim(next(iter(equal)), recorded)
             return True
         self._by_branch.setdefault((recorded.content, None), deque()).append(recorded)
-        if branch and not recorded.is_optional and self._has_flipped(recorded, branch):
-            self._tape.turn_strict()
+        if not recorded.is_optional:
+            if branch and not self._has_other_data and self._has_flipped(recorded, branch):
+                self._tape.turn_strict()
+            self._has_other_data = True
         return True
 
     def _has_moved_on(self, branch_id: int, calls: int) -> bool:
@@ -168,8 +170,8 @@ class Replay:
         """Tell a race that went the other way from changed data, which may lead to other calls."""
         if branch.is_waiting and not branch.held and branch.calls <= recorded.number:
             return True  # It waits for an outcome that it got only later before.
-        before = recorded.subtasks
-        return before is not None and before[0] == branch.spawned and before[1] != branch.finished
+        before = recorded.subtasks  # The same tasks, which have ended in another way.
+        return before is not None and before[0] == branch.spawned and before != branch.subtasks
 
     def _take(self, entry: Delivered | Fired) -> Inputs | None:
         return self._take_outcomes(entry) if isinstance(entry, Delivered) else self._take_timer(entry)
@@ -223,7 +225,7 @@ class Replay:
         """No branch can bring about the first entry."""
         head = self.order.popleft()
         self.progress += 1
-        if type(head) is Called:
+        if type(head) is Called and head.id in self.unclaimed:
             self._pass(head, is_hopeless=True)
         elif type(head) is Cancelled:
             self._history.cancelled.discard(head.id)

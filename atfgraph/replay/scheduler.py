@@ -64,6 +64,8 @@ class Scheduler:
         self._busy_since: float | None = None
         self._delivered_at = time.monotonic()
         self._is_waking = self._is_paused = False
+        self._was_woken = True  # By an input. Whatever else makes the handler busy is plain I/O.
+        self._has_plain_io = False
         self._replay: Replay | None = None
         self._stalls: StallWatch | None = None
         if history:
@@ -78,8 +80,7 @@ class Scheduler:
         """Open a call. It starts when it is first received from, and must be closed."""
         call.branch = branch = self.branches.current()
         call.on_finish = self._arrived
-        if branch.spawned:
-            call.subtasks = branch.spawned, branch.finished
+        call.subtasks = branch.subtasks
 
     async def receive(self, call: Call) -> Any:
         """Return the call's outcome or, of a stream, the next one."""
@@ -191,6 +192,8 @@ class Scheduler:
         self.ready -= 1
         self._callbacks += 1
         if not self.ready:
+            self._has_plain_io |= not self._was_woken
+            self._was_woken = False
             if self._issued or self._arrivals or self._replay or self._abandoned or self.timers.needs_saving:
                 Context().run(self._settle)
             self._settled_after, self._busy_since = self._callbacks, None
@@ -295,7 +298,8 @@ class Scheduler:
             int(time.monotonic() - self._delivered_at),
         )
         # The tasks that came before it may have raced, and if plain I/O decided that, a replay should notice.
-        tape.add(entry, is_urgent=len(self.branches.live) > 1 or branch.spawned != branch.finished)
+        may_have_raced = branch.spawned != branch.finished or (self._has_plain_io and branch.spawned != 0)
+        tape.add(entry, is_urgent=may_have_raced or len(self.branches.live) > 1)
         if call.is_wait:
             tape.turn_strict()
 
@@ -398,6 +402,7 @@ class Scheduler:
     def _deliver(self, inputs: Inputs | None) -> bool:
         if not inputs:
             return False
+        self._was_woken = True
         if isinstance(inputs, Timer):
             self.timers.fire(inputs)
         else:

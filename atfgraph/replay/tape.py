@@ -3,16 +3,13 @@
 import os
 from collections.abc import Callable
 
-import msgspec
-
 from atfgraph.replay.entries import Armed, Delivered, Entry, Fired, Observed, Segment, Site, Strict, Ticks
+from atfgraph.wire.payload import to_json
 
 TICKER_FIRINGS = 64  # A site that fires more often than this between two calls of its branch is a ticker.
 _MOST_UNSAVED = 2000
 _SEGMENT_BYTES = 256 << 10
 _PIECE_CHARACTERS = 32 << 10
-
-_encode = msgspec.json.Encoder().encode
 
 
 class Tape:
@@ -103,7 +100,7 @@ class Tape:
 
     def _save(self, entries: list[Entry]) -> None:
         segment = Segment(os.urandom(6).hex(), self._after, entries)
-        if len(text := _encode(segment)) > _SEGMENT_BYTES and len(entries) > 1:
+        if len(text := to_json(segment)) > _SEGMENT_BYTES and len(entries) > 1:
             size = max(1, len(entries) * _SEGMENT_BYTES // (2 * len(text)))
             for start in range(0, len(entries), size):
                 self._save(entries[start : start + size])

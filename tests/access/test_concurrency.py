@@ -57,7 +57,7 @@ async def test_a_waiting_parent_holds_no_slot_that_its_own_children_need(app, se
 
 
 async def test_a_slot_is_freed_by_a_cancel_and_by_parking(app, serve, client):
-    @app.traversal(concurrency=1)
+    @app.traversal(concurrency=1, exclusive=False)
     async def work(parks: bool):
         await (app.wait_for("never") if parks else asyncio.Event().wait())
 

@@ -18,6 +18,7 @@ from atfgraph import (
     image,
 )
 from atfgraph.model import Price, set_price
+from atfgraph.model.question import Question
 from atfgraph.testing import ScriptedModel
 from tests.asking.fixtures import start, tokens_of
 from tests.support.processes import atfg
@@ -275,7 +276,7 @@ async def test_a_question_of_the_wrong_shape_is_refused_before_it_is_sent(app, f
 
 
 async def test_a_prompt_is_recorded_by_its_opening_words_and_not_its_images(app):
-    question = app.question(["What is this?", image(b"\x89PNG" + bytes(9000)), "x" * 9000], model=ScriptedModel())
+    question = Question.of(None, ["What is this?", image(b"\x89PNG" + bytes(9000)), "x" * 9000], model=ScriptedModel())
 
     assert question.opening() == "'What is this? [image_url] ".ljust(599, "x") + "…"
 
@@ -284,7 +285,7 @@ def test_text_and_images_are_written_the_same_way_in_every_message(app):
     photo, text = image("https://example.com/gate.png"), {"type": "text", "text": "Look"}
     earlier = [{"role": "user", "content": ["Look", photo]}, {"role": "assistant", "content": None}]
 
-    question = app.question(photo, system=["Look"], messages=earlier, model=ScriptedModel())
+    question = Question.of(None, photo, system=["Look"], messages=earlier, model=ScriptedModel())
 
     assert [message["content"] for message in question.messages] == [[text], [text, photo], None, [photo]]
     assert earlier[0]["content"][0] == "Look"

@@ -104,7 +104,8 @@ async def test_a_waiter_takes_over_when_the_calculating_step_ends(app, server, c
 
         return await cache.get_or_compute("key", compute)
 
-    await serve(app)
+    worker = await serve(app)
+    worker.warm.most = 0  # Only a crowded worker parks a handler in the middle of a factory.
     doomed = await client.submit(f"{app.name}.first")
     await until(lambda: calculating, "the calculation")
     waiter = await client.submit(f"{app.name}.second")
@@ -156,5 +157,6 @@ async def test_a_stream_that_a_handler_left_open_gives_back_its_permit(app, host
     has_ended.set()
 
     await until(lambda: limiter.stats("model:main").active == 0, "the permit")
-    with pytest.raises(ConflictError, match="has ended"):  # The text that was read must not pass for the whole.
+    # The text that was read must not pass for the whole.
+    with pytest.raises(asyncio.CancelledError if ending == "is reading" else ConflictError):
         await (kept[1] if ending == "is reading" else anext(kept[0]))

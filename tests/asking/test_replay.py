@@ -6,6 +6,7 @@ import signal
 from datetime import UTC, datetime
 
 from atfgraph import ModelError, ModelRouter, RateLimiter, RateLimitExceeded, RateLimitPolicy, ResultCache
+from atfgraph.model.question import Question
 from atfgraph.testing import Sandbox, ScriptedModel
 from tests.asking.fixtures import tokens_of, until_parked
 from tests.support.waiting import forever, until
@@ -303,10 +304,10 @@ async def test_a_replay_in_another_process_makes_the_same_calls_with_sets(
 
 def test_a_question_is_known_by_its_json_and_that_does_not_change(app):
     def identity(**fields):
-        return app.question(messages=[{"role": "user", "content": "Hi", **fields}], model="m").identity().hex()
+        return Question.of(app.model, messages=[{"role": "user", "content": "Hi", **fields}]).parts()["the messages"]
 
     app.model = ScriptedModel()
     live = {"signature": b"ok", "at": datetime(2030, 1, 1, tzinfo=UTC), "scores": {1: 0.5}}
 
     assert identity(**live) == identity(scores={"1": 0.5}, at="2030-01-01T00:00:00Z", signature="b2s=")
-    assert identity() == "57ad6e2c42bfd2af9fdc7abfc1b7df9f"  # Stored replies are found by it.
+    assert identity() == "0bc09daf29db2ddfd5db9d2ff6970e3a"  # Stored replies are found by it.

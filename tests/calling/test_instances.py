@@ -12,8 +12,8 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, HttpUrl, Strict
 from pydantic.alias_generators import to_camel
 
 from atfgraph import AtfgraphError
+from atfgraph.replay.content import content_of
 from atfgraph.testing import ScriptedModel
-from atfgraph.wire.likeness import likeness
 
 
 class Cabin(enum.Enum):
@@ -129,8 +129,8 @@ def test_a_set_is_known_by_its_members_and_not_their_order(wrap):
     one, other = (set(members) for members in ([0, 8], [8, 0]))  # They share a slot, which the first keeps.
 
     assert list(one) != list(other)
-    assert likeness(wrap(one)) == likeness(wrap(other)) != likeness(wrap({0, Cabin.FIRST}))
-    assert likeness(wrap([0, 8])) != likeness(wrap([8, 0]))
+    assert content_of(wrap(one)) == content_of(wrap(other)) != content_of(wrap({0, Cabin.FIRST}))
+    assert content_of(wrap([0, 8])) != content_of(wrap([8, 0]))
 
 
 def test_values_that_only_their_own_serialiser_can_write_are_told_apart():
@@ -146,4 +146,4 @@ def test_values_that_only_their_own_serialiser_can_write_are_told_apart():
         def write(self, point):
             return point.x
 
-    assert [likeness(Place(at=Point(x))) for x in (1, 2**70)] == [b'{"at":1}', b'{"at":%d}' % 2**70]
+    assert len({content_of(Place(at=Point(x))) for x in (1, 2, 2**70, 2**70 + 1)}) == 4

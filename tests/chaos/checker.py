@@ -137,6 +137,7 @@ class Checker:
             onces = sum("once" in each for each in said)
             self._require(onces <= 1 and len(said) == len(set(map(str, said))), "recorded twice", step.id, said)
             self._require(len({each["key"] for each in said if "key" in each}) <= 1, "key changed", step.id, said)
+            self._require(sum("verdict" in each for each in said) <= 1, "another path", step.id, said)
             is_whole = step.state != "completed" or tree["kind"] != "noisy" or (onces and len(said) > 1)
             self._require(is_whole, "lost", step.id, f"logged only {said}")
 

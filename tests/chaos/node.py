@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import random
+import time
 import uuid
 
 from atfgraph import Agent, HandlerError, RetryableError, TraversalCancelled, TraversalFailed, current_context
@@ -83,6 +85,8 @@ async def parent(tree, children):
         case "detach":
             handles = [await app.submit(*call_of(child)) for child in children]
             return [await value(handle.result()) for handle in handles]
+        case "rivals" | "impatient":
+            return await race(tree, children)
         case "cancel":
             handle = await app.submit(*call_of(children[0]))
             await asyncio.sleep(tree["n"] / 20_000)
@@ -92,6 +96,33 @@ async def parent(tree, children):
     if tree["kind"] == "retry":
         fail_at_first()
     return values
+
+
+async def race(tree, children):
+    """A replay that saw another order would log a second verdict, which the checker looks for."""
+    order = []
+
+    async def rival(place, child):
+        await asyncio.to_thread(time.sleep, random.random() / 50)  # Plain I/O, which takes another time in each pass.
+        result = await value(app.call_with(*call_of(child)))
+        order.append(place)
+        return result
+
+    rivals = [asyncio.create_task(rival(*each)) for each in enumerate(children)]
+    try:
+        timeout = tree["n"] / 5000 if tree["kind"] == "impatient" else None
+        await asyncio.wait(rivals, timeout=timeout, return_when="ALL_COMPLETED" if timeout else "FIRST_COMPLETED")
+        await app.progress({"verdict": list(order)})
+        values = await asyncio.gather(*rivals)
+        await app.memory.run.append(f"verdicts {current_context().step_id}", order)
+        await asyncio.to_thread(time.sleep, 0.05)  # Time for a fault to come between the race and the end.
+        verdicts = await app.memory.run.get(f"verdicts {current_context().step_id}")
+        if verdicts != [order]:
+            raise HandlerError(f"A replay saw {order}, after {verdicts}.", code="another_path")
+        return values
+    finally:
+        for each in rivals:
+            each.cancel()
 
 
 def call_of(tree):

@@ -20,6 +20,7 @@ _LEAVES = {
     "asking": 2,
 }
 _PARENTS = {"gather": 40, "chain": 10, "join": 15, "race": 6, "detach": 10, "twins": 6, "retry": 8, "cancel": 5}
+_PARENTS |= {"rivals": 8, "impatient": 5}  # These race by asyncio's own means, and then act on who won.
 
 
 def tree_for(seed, number):

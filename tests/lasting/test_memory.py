@@ -188,7 +188,7 @@ async def test_a_replay_in_a_retry_repeats_nothing_though_its_values_differ(app,
         await app.memory.run.incr("n")
         fail_until(2)
         await app.memory.run.append("times", next(times))
-        stamp = await app.once("stamp", str, next(times))
+        stamp = await app.once("stamp", lambda: str(next(times)))
         await app.wait_for("go")
         return [await app.memory.run.get("n"), await app.memory.run.get("times"), stamp]
 

@@ -69,8 +69,7 @@ async def test_a_sleep_of_days_ends_on_time_and_keeps_its_deadline_when_its_leng
     assert await handle.result(timeout=20) == "rested"
 
 
-async def test_a_short_sleep_stops_the_clock_without_parking(app, serve, client, monkeypatch):
-    monkeypatch.setattr("atfgraph.runtime.parking.PARK_SECONDS", 60)
+async def test_a_short_sleep_stops_the_clock_without_parking(app, serve, client):
     runs = []
 
     @app.traversal(timeout_seconds=2)
@@ -83,7 +82,7 @@ async def test_a_short_sleep_stops_the_clock_without_parking(app, serve, client,
         await app.traverse("child")
         await asyncio.Event().wait()
 
-    await serve(app)
+    await serve(app, warm_seconds=60)
     handle = await client.submit(f"{app.name}.parent")
     await until_status(handle, "failed")
 
@@ -125,7 +124,7 @@ async def test_a_handler_parks_only_once_its_other_branches_have_nothing_to_do(
 
 
 @pytest.mark.parametrize("style", ["timeout", "wait_for"])
-async def test_a_timer_of_the_handlers_own_keeps_it_from_parking(app, serve, client, style):
+async def test_a_timer_of_the_handlers_own_wakes_it_from_parking(app, serve, client, style):
     @app.traversal()
     async def impatient():
         with pytest.raises(TimeoutError):  # noqa: PT012
