@@ -5,12 +5,15 @@ import logging
 from typing import TYPE_CHECKING, NoReturn
 
 import aiohttp
+import msgspec
 
 from atfgraph.errors import AtfgraphError
 from atfgraph.transport.endpoint import SILENCE_SECONDS
 from atfgraph.wire import frames
 from atfgraph.wire.access import PROTOCOL
+from atfgraph.wire.headers import REFUSAL_HEADER
 from atfgraph.wire.operations import API_PREFIX, HELLO
+from atfgraph.wire.payload import Limits
 
 if TYPE_CHECKING:
     from atfgraph.transport.connection import Connection
@@ -35,10 +38,8 @@ async def _carry(connection: "Connection") -> None:
     endpoint = connection.endpoint
     api = endpoint.url + API_PREFIX
     async with endpoint.open_session() as session:
-        async with session.get(api + HELLO.path, params={"protocol": PROTOCOL}, allow_redirects=False) as response:
-            await _require_success(response)
-            limits = HELLO.decode_reply(await response.read()).limits
-        socket = None if endpoint.transport == "http" else await _open_link(session, api, endpoint.transport)
+        limits = await _greet(connection, session, api)
+        socket = None if endpoint.transport == "http" else await _open_link(connection, session, api)
         connection.opened(limits, is_link=socket is not None)
         async with asyncio.TaskGroup() as tasks:
             if socket is None:
@@ -48,15 +49,35 @@ async def _carry(connection: "Connection") -> None:
                 await _write_link(connection, socket)
 
 
-async def _require_success(response: aiohttp.ClientResponse) -> None:
+async def _greet(connection: "Connection", session: aiohttp.ClientSession, api: str) -> Limits:
+    async with session.get(api + HELLO.path, params={"protocol": PROTOCOL}, allow_redirects=False) as response:
+        await _require_success(connection, response, "application/json")
+        try:
+            return HELLO.decode_reply(await response.read()).limits
+        except msgspec.DecodeError:
+            raise _strangers_answer(connection, response.status, b"") from None
+
+
+async def _require_success(connection: "Connection", response: aiohttp.ClientResponse, content_type: str) -> None:
     if response.status >= 500 or response.status in (408, 429):
         raise ConnectionError(f"it answered HTTP {response.status}")
-    if response.status != 200:
-        raise frames.error_from(response.status, await response.read())
+    if response.status != 200 or response.content_type != content_type:
+        body = await response.read()
+        is_too_large = response.status == 413 and response.method == "POST"  # Whoever says so will say it again.
+        if REFUSAL_HEADER in response.headers or is_too_large:
+            raise frames.error_from(response.status, body)
+        raise _strangers_answer(connection, response.status, body)
+
+
+def _strangers_answer(connection: "Connection", status: int, body: bytes) -> Exception:
+    """At first it means a wrong address. Later it means a proxy that has lost its route to the server for a while."""
+    if connection.has_worked:
+        return ConnectionError(f"something else answered in its place, with HTTP {status}")
+    return frames.error_from(status, body)
 
 
 async def _open_link(
-    session: aiohttp.ClientSession, api: str, transport: str
+    connection: "Connection", session: aiohttp.ClientSession, api: str
 ) -> aiohttp.ClientWebSocketResponse | None:
     try:
         async with asyncio.timeout(SILENCE_SECONDS):
@@ -64,10 +85,12 @@ async def _open_link(
     except (aiohttp.WSServerHandshakeError, aiohttp.ServerDisconnectedError) as refusal:
         # Only the status: the text of a handshake error includes the request's headers, and so the key.
         status = getattr(refusal, "status", "a closed socket")
-        if transport == "link":
-            raise AtfgraphError(f"The link was refused with {status}.", code="link_refused") from None
-        logger.info("The link was refused with %s, so this connection stays on HTTP.", status)
-        return None
+        if connection.endpoint.transport != "link":
+            logger.info("The link was refused with %s, so this connection stays on HTTP.", status)
+            return None
+        if connection.has_worked:
+            raise ConnectionError(f"the link was refused with {status}") from None
+        raise AtfgraphError(f"The link was refused with {status}.", code="link_refused") from None
 
 
 async def _read_link(connection: "Connection", socket: aiohttp.ClientWebSocketResponse) -> NoReturn:
@@ -92,7 +115,7 @@ async def _post_batches(
         response = await session.post(
             api + "/batch", data=frame, headers={"Accept": frames.STREAM_TYPE}, allow_redirects=False
         )
-        await _require_success(response)
+        await _require_success(connection, response, frames.STREAM_TYPE)
         if len(streams) >= _MOST_STREAMS:
             # Each long wait holds a socket. The smallest streams are dropped and asked again as one.
             droppable = [task for task, waits in streams.items() if connection.can_repeat(waits)]

@@ -64,6 +64,7 @@ class Connection:
         self._pending: dict[int, _Pending] = {}
         self._outbox: list[int] = []
         self._is_shuffled = False
+        self._has_heard = False
         self._last_id = 0
         self._tidy_at = _LEAST_TIDIED
         self._wanted = asyncio.Event()
@@ -98,6 +99,10 @@ class Connection:
         if self._outbox:
             self._is_brisk = False
             self._wanted.set()
+
+    @property
+    def has_worked(self) -> bool:
+        return self._limits is not None
 
     def nudge(self) -> None:
         """Have the listener's `before_send` called soon."""
@@ -137,8 +142,10 @@ class Connection:
                     await asyncio.wait([carrier])
                 cause = carrier.result()
                 if self.is_open:
-                    self.is_open, down_since, pause, reported = False, time.monotonic(), 0.02, False
+                    self.is_open = False
                     self._send_again(list(self._pending))
+                if self._has_heard:  # A greeting alone ends no outage: a proxy may pass that and nothing else.
+                    self._has_heard, down_since, pause, reported = False, time.monotonic(), 0.02, False
                 if isinstance(cause, AtfgraphError):
                     self._fail_all(cause)
                     return
@@ -156,7 +163,7 @@ class Connection:
 
     def _out_of_patience(self, since: float) -> bool:
         # A server that has never answered is more likely absent than restarting.
-        return time.monotonic() - since > (self._patience if self._limits else self._first_patience)
+        return time.monotonic() - since > (self._patience if self.has_worked else self._first_patience)
 
     def _fail(self, request_id: int, error: Exception) -> None:
         future = self._pending.pop(request_id).future
@@ -245,6 +252,7 @@ class Connection:
 
     def receive(self, frame: bytes) -> list[frames.Answer]:
         answers = frames.decode_answers(frame)
+        self._has_heard = True
         for answer in answers:
             pending = self._pending.get(answer.id)
             if pending is None:
@@ -261,7 +269,7 @@ class Connection:
 
     def _refused(self, answer: frames.Answer, pending: _Pending) -> None:
         error = frames.error_from(answer.status, answer.body)
-        if error.code == "overloaded":
+        if error.code in ("overloaded", "reader_behind"):
             self.loop.call_later(random.uniform(1, 5), self._send_again, [answer.id])
             return
         if answer.status == 503:  # The server is up and its database is not.

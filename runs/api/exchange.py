@@ -15,6 +15,7 @@ from atfgraph.errors import APIError
 from atfgraph.wire import frames
 from atfgraph.wire.operations import OPERATIONS
 from atfgraph.wire.payload import FRAME_BYTES, FRAME_ITEMS
+from runs.engine.payloads import INLINE_BYTES
 from runs.operations import Peer, perform
 from runs.operations.table import check_role
 
@@ -27,6 +28,13 @@ _DOES_NOT_FIT = APIError(
     "Ask for it in a smaller batch.",
     code="reply_too_large",
     status=413,
+)
+_READER_BEHIND = APIError(
+    f"The operation was performed, but {_MOST_UNSENT:,} bytes of earlier answers have yet to be read. "
+    "Ask for this one again.",
+    code="reader_behind",
+    status=429,
+    retry_after=1,
 )
 
 
@@ -67,6 +75,7 @@ class Exchange:
         self._room_bytes = _MOST_IN_ONE_REPLY if is_one_reply else math.inf
         self._unanswered: set[asyncio.Future[Any]] = set()
         self._has_news = asyncio.Event()
+        self._has_room = asyncio.Event()
         self._keepalive: asyncio.TimerHandle | None = None
         self._keep_alive()
         self._has_news.clear()
@@ -93,8 +102,12 @@ class Exchange:
                 self._unanswered.add(future)
                 future.add_done_callback(functools.partial(self._answer, asked.id))
 
-    def push(self, body: Any) -> None:
+    def push(self, body: Any) -> asyncio.Event:
+        """Returns an event that is set once the reader is ready for more, or has gone."""
         self._send(frames.PUSH, 200, body)
+        if self._unsent_bytes > FRAME_BYTES and not self.is_closed:
+            self._has_room.clear()
+        return self._has_room
 
     async def next_frame(self) -> bytes:
         """Wait for answers. When there have been none for a while, an empty frame shows that the server is there."""
@@ -107,6 +120,8 @@ class Exchange:
         frame = b"[%b]" % b",".join(self._answers[:count])
         del self._answers[:count]
         self._unsent_bytes -= size
+        if self._unsent_bytes <= FRAME_BYTES:
+            self._has_room.set()
         if not self._answers:
             self._has_news.clear()
         return frame
@@ -115,6 +130,7 @@ class Exchange:
         """Changes that were accepted are still committed. Only the waits end."""
         self.is_closed = True
         self._has_news.set()
+        self._has_room.set()
         if self._keepalive:
             self._keepalive.cancel()
         for future in self._unanswered:
@@ -149,10 +165,15 @@ class Exchange:
         if len(answer) > self._room_bytes and status == 200:
             self._refuse(request_id, _DOES_NOT_FIT)
             return
+        if self._unsent_bytes > _MOST_UNSENT:
+            if len(answer) > INLINE_BYTES and request_id != frames.PUSH:
+                self._refuse(request_id, _READER_BEHIND)
+                return
+            if self._unsent_bytes > 2 * _MOST_UNSENT:  # It keeps asking, and reads not even the refusals.
+                self._answers.clear()
+                self.close()
+                return
         self._answers.append(answer)
         self._room_bytes -= len(answer)
         self._unsent_bytes += len(answer)
         self._has_news.set()
-        if self._unsent_bytes > _MOST_UNSENT:  # Its reader is far behind. It can ask again for what it still wants.
-            self._answers.clear()
-            self.close()

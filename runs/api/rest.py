@@ -15,6 +15,7 @@ from ninja.security import HttpBearer
 from atfgraph import __version__
 from atfgraph.errors import APIError, NotFound
 from atfgraph.wire import frames
+from atfgraph.wire.headers import REFUSAL_HEADER
 from atfgraph.wire.operations import LIST_EVENTS, OPERATIONS, Operation
 from runs.api import openapi
 from runs.api.exchange import checked_json, refusal_for
@@ -44,6 +45,7 @@ def refuse(request: HttpRequest, exception: Any) -> HttpResponse:
         exception = unauthenticated()
     error = refusal_for(exception)
     response = HttpResponse(frames.encode(frames.refusal_of(error)), "application/json", status=error.status)
+    response[REFUSAL_HEADER] = error.code
     if error.retry_after is not None:
         response["Retry-After"] = math.ceil(error.retry_after)
     if error.status == 401:

@@ -90,11 +90,14 @@ class Batcher:
             await self._wanted.wait()
             self._wanted.clear()
             await self._apply(self._take())
-            if self._queue:
+            if len(self):
                 self._wanted.set()
 
     def _take(self) -> list[Job]:
         return [self._queue.popleft() for _ in range(min(len(self._queue), BATCH_JOBS))]
+
+    def _take_all(self) -> list[Job]:
+        return [self._queue.popleft() for _ in range(len(self._queue))]
 
     async def _apply(self, jobs: list[Job], *, is_whole: bool = True) -> None:
         while True:
@@ -125,8 +128,7 @@ class Batcher:
         await asyncio.sleep(0.1)
         if time.monotonic() - self._down_since < _OUTAGE_SECONDS:
             return True
-        while self._queue:
-            jobs.append(self._queue.popleft())
+        jobs += self._take_all()
         for job in jobs:
             job.refuse(database_unavailable())
         return False

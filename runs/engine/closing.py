@@ -13,6 +13,16 @@ if TYPE_CHECKING:
 _BATCH = BATCH_JOBS // 2
 
 
+async def cancel_in_batches(service: "Service", step_ids: list[str], reason: StepError, *, cascades: bool) -> None:
+    for start in range(0, len(step_ids), _BATCH):
+        await asyncio.gather(
+            *(
+                service.engine.apply(Terminate(service, step_id, "cancelled", reason, cascades=cascades))
+                for step_id in step_ids[start : start + _BATCH]
+            )
+        )
+
+
 class Closings:
     def __init__(self, service: "Service") -> None:
         self._service = service
@@ -33,12 +43,6 @@ class Closings:
                 f"Cancelled because {above.target} (step {above.step_id}), above it, ended as {above.state}.",
                 details={ENDED_ABOVE: above.step_id},
             )
-            for start in range(0, len(above.doomed), _BATCH):
-                await asyncio.gather(
-                    *(
-                        service.engine.apply(Terminate(service, step_id, "cancelled", reason, cascades=False))
-                        for step_id in above.doomed[start : start + _BATCH]
-                    )
-                )
+            await cancel_in_batches(service, above.doomed, reason, cascades=False)
         await service.engine.run("end_closing", closing_id=closing_id)
         service.dispatcher.wake()  # Claims passed over the run while it was fenced.

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import math
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
@@ -55,6 +54,11 @@ class Engine(Batcher):
         self._urgent: list[Job] = []
         self._staging: dict[str, deque[Change]] = {}
         self._ticks: list[asyncio.Future[None]] = []
+        self._lines: dict[str, deque[Change]] = {}
+        self._in_lines = 0
+
+    def __len__(self) -> int:
+        return len(self._queue) + self._in_lines
 
     def apply(self, change: Change) -> asyncio.Future[Any]:
         is_large = change.body is not None and len(change.body) > INLINE_BYTES
@@ -76,7 +80,7 @@ class Engine(Batcher):
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._queue) or self._is_committing
+        return len(self) > 0 or self._is_committing
 
     def nudge(self) -> None:
         """Have a commit soon, if there is then anything to claim."""
@@ -105,28 +109,45 @@ class Engine(Batcher):
         del self._staging[step_id]
 
     def _take(self) -> list[Job]:
-        """One statement would apply only one of two changes to a row, so the second waits for the next commit."""
+        """One statement would apply only one of two changes to a row, so the second waits for a later commit.
+
+        It waits in its step's own line. At the head of the queue, thousands of them would hold up every other run.
+        """
         jobs, self._urgent = self._urgent, []
-        later: list[Job] = []
+        lines = self._lines
         reached: dict[str, float] = {}
         subjects: set[str] = set()
+
+        def admit(change: Change) -> bool:
+            rank, before = _rank(change), reached.get(change.step_id, -1)
+            is_behind = before > _MAY_PASS.get(change.statement, rank)
+            if is_behind or (before == rank and change.subject is None) or change.subject in subjects:
+                return False
+            if change.subject is None:
+                reached[change.step_id] = rank + 0.5
+            else:
+                reached[change.step_id], change.follows = max(rank, before), change.follows or before == rank
+                subjects.add(change.subject)
+            return True
+
+        for step_id, line in list(lines.items()):
+            while line and len(jobs) < BATCH_JOBS and admit(line[0]):
+                jobs.append(line.popleft())
+                self._in_lines -= 1
+            if not line:
+                del lines[step_id]
         for _ in range(min(len(self._queue), BATCH_JOBS)):
             job = self._queue.popleft()
-            if isinstance(job, Change):
-                rank, before = _rank(job), reached.get(job.step_id, -1)
-                is_behind = before > _MAY_PASS.get(job.statement, rank)
-                if is_behind or (before == rank and job.subject is None) or job.subject in subjects:
-                    reached[job.step_id] = math.inf
-                    later.append(job)
-                    continue
-                if job.subject is None:
-                    reached[job.step_id] = rank + 0.5
-                else:
-                    reached[job.step_id], job.follows = max(rank, before), job.follows or before == rank
-                    subjects.add(job.subject)
-            jobs.append(job)
-        self._queue.extendleft(reversed(later))
+            if isinstance(job, Change) and (job.step_id in lines or not admit(job)):
+                lines.setdefault(job.step_id, deque()).append(job)
+                self._in_lines += 1
+            else:
+                jobs.append(job)
         return jobs
+
+    def _take_all(self) -> list[Job]:
+        lines, self._lines, self._in_lines = self._lines, {}, 0
+        return [*(change for line in lines.values() for change in line), *super()._take_all()]
 
     async def _apply(self, jobs: list[Job], *, is_whole: bool = True) -> None:
         ticks, self._ticks = self._ticks, []

@@ -199,8 +199,7 @@ class NewRoot(NewStep):
             self.service.spawn(self.answer_with(self.id), on_error=self.refuse)
 
     async def existing_id(self) -> str | None:
-        found = await self.service.reader.run("read_steps", step_id=self.id, with_result=False)
-        return self.id if found else None
+        return self.id if await self.service.steps.find(self.id) else None
 
     async def answer_with(self, step_id: str) -> None:
         try:

@@ -114,7 +114,9 @@ class Terminate(_Finishing):
 
     def prepare(self) -> Sequence[Sequel]:
         sequels = self.sequels(may_be_turn=self.cascades)
-        return [*sequels, _after_taking_away(self)] if self.reason else sequels
+        if self.reason:
+            sequels += _after_taking_away(self), Sequel(self.service, "drop_listeners", step_id=self.step_id)
+        return sequels
 
     def settle(self) -> None:
         for row in self.rows:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from atfgraph.errors import NotFound
 from atfgraph.wire.steps import Step, StepError, StepSummary
@@ -28,16 +29,23 @@ class Steps:
         self._service = service
 
     async def read(self, step_id: str) -> Step:
-        for row in await self._service.reader.run("read_steps", step_id=step_id, with_result=True):
+        for row in await self._service.reader.run("read_steps", step_id=step_id, with_result=True, with_reason=True):
             return await self.with_result(row)
         raise no_such_step(step_id)
+
+    async def find(self, step_id: str) -> Step | None:
+        """Without its result, or why it waits: to say that can take a look at every child that it has had."""
+        for row in await self._service.reader.run("read_steps", step_id=step_id, with_result=False, with_reason=False):
+            return replace(self.shown(Step, row), waiting_on=None)
+        return None
 
     async def rows(self, step_ids: Sequence[str], *, with_result: bool = False) -> list[Any]:
         """Return rows of `read_steps.sql` for those of the steps that exist, in the order given."""
         if not step_ids:
             return []
         count = len(step_ids)
-        job = WholeBatch("read_steps", n=list(range(count)), step_id=step_ids, with_result=[with_result] * count)
+        wanted = {"with_result": [with_result] * count, "with_reason": [True] * count}
+        job = WholeBatch("read_steps", n=list(range(count)), step_id=step_ids, **wanted)
         return sorted(await self._service.bulk.add(job))
 
     def shown(self, kind: type[S], row: Any, /, **extra: Any) -> S:

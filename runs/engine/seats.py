@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 
 # What a seat can take: its worker's targets, and the depth that a step must be below.
 Appetite = tuple[frozenset[str], int | None]
+# Sends tasks, and returns an event that is set while the worker is keeping up.
+Push = Callable[[Tasks], asyncio.Event]
+
+_LARGE_AT_ONCE = 4
 
 
 class Seat:
@@ -93,14 +97,17 @@ class Seat:
 class StandingSeat(Seat):
     """On the link: the offer stands, and tasks are pushed."""
 
-    def __init__(self, service: "Service", worker: WorkerFacts, push: Callable[[Tasks], None]) -> None:
+    def __init__(self, service: "Service", worker: WorkerFacts, push: Push) -> None:
         super().__init__(service, worker)
+        self.unsent: set[str] = set()  # The lease tokens of large tasks that wait for their turn.
         self._push = push
+        self._sending = asyncio.Semaphore(_LARGE_AT_ONCE)
 
     def send(self, tasks: list[Task]) -> None:
         small = []
         for task in tasks:
             if len(task.input) > INLINE_BYTES or is_reference(task.input):
+                self.unsent.add(task.lease_token)
                 self.service.spawn(self._send_large(task))
             else:
                 small.append(task)
@@ -108,10 +115,19 @@ class StandingSeat(Seat):
             self._push(self._reply(small))
 
     async def _send_large(self, task: Task) -> None:
-        try:
-            self._push(await self._with_inputs([task]))
-        except APIError:
-            self._sent -= 1
+        """An input is loaded only as fast as the worker reads, so that a backlog of them never sits in memory."""
+        async with self._sending:
+            if self._is_gone:
+                self._hand_back([task])
+                return
+            try:
+                has_room = self._push(await self._with_inputs([task]))
+            except APIError:
+                self._sent -= 1
+                return
+            finally:
+                self.unsent.discard(task.lease_token)
+            await has_room.wait()
 
 
 class PollingSeat(Seat):

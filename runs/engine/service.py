@@ -25,6 +25,8 @@ from runs.engine.payloads import Payloads
 from runs.engine.pulse import Pulse
 from runs.engine.rates import Rates
 from runs.engine.reading import Steps
+from runs.engine.trails import Trails
+from runs.engine.turns import Turns
 from runs.engine.waker import Waker
 from runs.engine.watch import Watch
 
@@ -51,6 +53,8 @@ class Service:
         self.dispatcher = Dispatcher(self)
         self.engine = Engine(self)
         self.closings = Closings(self)
+        self.turns = Turns(self)
+        self.trails = Trails(self)
         self.alarm = Alarm(self)
         self.rates = Rates(self)
         self.waker = Waker(self)

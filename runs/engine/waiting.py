@@ -43,7 +43,7 @@ class NewWait(NewChild):
             Sequel(service, "open_waits", step_id=self.id, key=request.key, name=request.name, approvers=approvers)
         ]
         if self.extras["hold"] == "signal":
-            sequels.append(Sequel(service, "match_signal", root_id=self.root_id, name=request.name))
+            sequels.append(Sequel(service, "take_signal", step_id=self.id))
         super().prepare()
         return sequels if self.extras["hold"] != "reused" else ()
 
@@ -58,9 +58,6 @@ class SendSignal(Change):
         self.step_id, self.root_id, self.name, self.body = step_id, root_id, name, data
         self.key = self.subject = derived_id(step_id, name, key or new_id(), near=step_id)
 
-    def prepare(self) -> Sequence[Sequel]:
-        return [Sequel(self.service, "match_signal", root_id=self.root_id, name=self.name)]
-
     def settle(self) -> None:
         if not (self.rows and self.rows[0].stored):
             self.discard_body()
@@ -68,6 +65,8 @@ class SendSignal(Change):
             raise ConflictError(
                 f"Step {self.step_id} has ended, so nothing would receive the signal.", code="step_ended"
             )
+        if self.rows[0].is_due:
+            self.service.alarm.ring_within(0)
         self.answer(DONE)
 
 
@@ -81,8 +80,8 @@ class Abandon(Fenced):
 
     def applied(self, row: Any) -> None:
         service = self.service
-        if row.signal_name is not None:
-            service.engine.enqueue(Sequel(service, "match_signal", root_id=self.root_id, name=row.signal_name))
+        if row.is_due:
+            service.alarm.ring_within(0)
         if row.wait_id:
             reason = StepError("cancelled", "Its handler stopped waiting.")
             service.spawn(

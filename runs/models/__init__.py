@@ -1,6 +1,6 @@
 """What is stored. The models own the schema; only the statements in `runs/engine/sql` change a step."""
 
-from runs.models.live import Closing, Lease, OpenCall, Pulse, QueueEntry, Server, Tally, Turn
+from runs.models.live import Closing, Lease, Listener, OpenCall, Pulse, QueueEntry, Server, Tally, Turn
 from runs.models.log import Attempt, Blob, Event, GuardrailFailure, ListedAttempt, ModelCall, Record
 from runs.models.shared import Budget, Memory, RateBucket
 from runs.models.step import Step
@@ -15,6 +15,7 @@ __all__ = [
     "GuardrailFailure",
     "Lease",
     "ListedAttempt",
+    "Listener",
     "Memory",
     "ModelCall",
     "OpenCall",

@@ -102,6 +102,23 @@ class Turn(models.Model):
         return str(self.step_id)
 
 
+class Listener(models.Model):
+    """A wait that has yet to get its signal, under each address at which one can reach it."""
+
+    pk = models.CompositePrimaryKey("step_id", "address")
+    step_id = models.UUIDField()
+    address = models.UUIDField(help_text="Its run's id or, below the root, the key of the step that waits.")
+    root_id = models.UUIDField()
+    name = models.TextField()
+    position = models.BigIntegerField()
+
+    class Meta:
+        indexes = [models.Index(fields=["root_id", "name", "address", "position"], name="listener_order")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class Closing(models.Model):
     """An ended step whose descendants are being cancelled. Meanwhile nothing in its run can start or write."""
 

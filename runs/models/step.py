@@ -73,7 +73,10 @@ class Step(models.Model):
             models.Index(
                 fields=["session_id", "number"], condition=_ROOTS & Q(session_id__isnull=False), name="step_turns"
             ),
-            GinIndex(fields=["labels"], condition=Q(labels__isnull=False), name="step_labels"),
+            # One commit files all pending labels. By default those would be 4 MB, from thousands of other runs.
+            GinIndex(
+                fields=["labels"], condition=Q(labels__isnull=False), name="step_labels", gin_pending_list_limit=64
+            ),
             models.Index(fields=["retry_of"], condition=Q(retry_of__isnull=False), name="step_retries"),
             # Under the same condition as the next, the planner would take either for both while they are empty.
             models.Index(fields=["root", "number"], condition=Q(depth__gt=0), name="step_path"),

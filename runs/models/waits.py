@@ -2,6 +2,7 @@
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
+from django.db.models.functions import Coalesce
 
 
 class Wait(models.Model):
@@ -36,7 +37,10 @@ class Signal(models.Model):
     taken_by = models.UUIDField(null=True)
 
     class Meta:
-        indexes = [models.Index(fields=["root_id", "name", "taken_by", "id"], name="signal_order")]
+        indexes = [
+            # By where it is: with the wait that took it, or else at the address of a step or of the whole run.
+            models.Index("root_id", "name", Coalesce("taken_by", "step_key", "root_id"), "id", name="signal_places")
+        ]
 
     def __str__(self) -> str:
         return self.name

@@ -15,7 +15,7 @@ from runs.operations.peer import Peer
 from runs.operations.visibility import Sight, visible_step
 
 _EVENTS_A_PAGE = 500
-_SUBTREE_EVENTS_A_PAGE = 10_000  # Each of these pages takes a look at every step.
+_SUBTREE_EVENTS_A_PAGE = 2000
 _BODY_NAMES = {"queued": "input", "progress": "data", "token": "text", "completed": "result"}
 
 
@@ -27,7 +27,7 @@ async def list_events(peer: Peer, request: ListEvents) -> Events:
     with service.watch.changes(step.root_id if request.subtree else step.id) as changed:
         while True:
             changed.clear()
-            page = await _read_page(service, request, step, sight)
+            page = await _read_page(service, request, step, sight, deadline - service.loop.time())
             left = deadline - service.loop.time()
             if page.items or page.ended or left <= 0:
                 return page
@@ -35,16 +35,13 @@ async def list_events(peer: Peer, request: ListEvents) -> Events:
                 await asyncio.wait_for(changed.wait(), min(left, FALLBACK_SECONDS))
 
 
-async def _read_page(service: Service, request: ListEvents, step: Step, sight: Sight) -> Events:
-    limit = _SUBTREE_EVENTS_A_PAGE if request.subtree else _EVENTS_A_PAGE
-    asked = {"step_id": step.id, "after": request.after, "limit": limit}
+async def _read_page(service: Service, request: ListEvents, step: Step, sight: Sight, patience: float) -> Events:
     if request.subtree:
-        rows = await service.bulk.run(
-            "read_subtree_events", is_root=step.parent_id is None, most_bytes=FRAME_BYTES, **asked
-        )
+        rows, more = await service.trails.read(step, request.after, _SUBTREE_EVENTS_A_PAGE, patience)
     else:
-        rows = await service.reader.run("read_events", **asked)
-    page, size = Events([], request.after, more=False, ended=step.is_finished and not rows), 0
+        rows = await service.reader.run("read_events", step_id=step.id, after=request.after, limit=_EVENTS_A_PAGE)
+        more = len(rows) == _EVENTS_A_PAGE
+    page, size = Events([], request.after, more=more, ended=step.is_finished and not rows), 0
     for row in rows:
         is_own = row.step_id == step.id
         is_open = sight.is_open(step) if is_own else sight.could_call(row.target) and not request.parent_id
@@ -54,7 +51,7 @@ async def _read_page(service: Service, request: ListEvents, step: Step, sight: S
         page.next_cursor = row.position if request.subtree else row.sequence
         page.ended = is_own and row.type in TERMINAL
         size += max(len(data), len(row.body or b""))
-        if page.ended or size > FRAME_BYTES or len(page.items) == limit:
+        if page.ended or size > FRAME_BYTES:
             page.more = not page.ended
             break
     return page

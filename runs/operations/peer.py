@@ -1,12 +1,10 @@
 """Whoever is at the other end of a request or a link."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from atfgraph.errors import AccessDenied
-from atfgraph.wire.workers import Tasks
 from policies.principal import Principal
-from runs.engine.seats import StandingSeat
+from runs.engine.seats import Push, StandingSeat
 from runs.engine.service import Service, serving
 
 
@@ -14,7 +12,7 @@ from runs.engine.service import Service, serving
 class Peer:
     service: Service
     principal: Principal
-    push: Callable[[Tasks], None] | None = None  # Only a link can be pushed to.
+    push: Push | None = None  # Only a link can be pushed to.
     seat: StandingSeat | None = None
 
 

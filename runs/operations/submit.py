@@ -7,10 +7,9 @@ import msgspec
 from django.conf import settings
 
 from atfgraph.errors import APIError
-from atfgraph.wire.steps import Step, StepError, Submit
+from atfgraph.wire.steps import Step, Submit
 from atfgraph.wire.workers import SubmitChild
 from runs.engine.creating import NewChild, NewRoot, session_key
-from runs.engine.ending import Terminate
 from runs.engine.grants import Grant
 from runs.engine.service import Service
 from runs.operations.admission import admit
@@ -58,12 +57,7 @@ async def _interrupt(peer: Peer, request: Submit) -> Step:
 
 
 async def cancel_turns(service: Service, owner: str, session_id: str, before: str | None, why: str) -> None:
-    """Newest first, so that none of them gets a turn on the way."""
-    turns = await service.reader.run("read_earlier_turns", session=session_key(owner, session_id), before=before)
-    reason = StepError("cancelled", why)
-    await asyncio.gather(
-        *(service.engine.apply(Terminate(service, turn.step_id, "cancelled", reason)) for turn in turns)
-    )
+    await service.turns.cancel(session_key(owner, session_id), before, why)
 
 
 @under_lease()

@@ -100,10 +100,10 @@ async def sight_of(peer: Peer, request: StepRequest) -> Sight:
 
 
 async def visible_step(peer: Peer, request: StepRequest) -> tuple[Step, Sight]:
-    """Return the step without its result."""
-    service, sight = peer.service, await sight_of(peer, request)
-    for row in await service.reader.run("read_steps", step_id=request.step_id, with_result=False):
-        sight.check(step := service.steps.shown(Step, row))
+    """Return the step without its result, or why it waits."""
+    sight = await sight_of(peer, request)
+    if step := await peer.service.steps.find(request.step_id):
+        sight.check(step)
         await sight.learn([step])
         return step, sight
     raise no_such_step(request.step_id)

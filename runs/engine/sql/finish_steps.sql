@@ -49,9 +49,9 @@ WITH asked AS (
     INSERT INTO runs_closing (step_id, root_id, attached_only, created_at)
     SELECT id, root_id, state = 'completed', atf_now() FROM step
     WHERE cascades AND (
-        SELECT true FROM runs_step AS child
-        WHERE child.parent_id = step.id AND (step.state <> 'completed' OR (child.attached AND child.finished_at IS NULL))
-        LIMIT 1
+        -- Past this many children it is left to the closing to look at them, which it does outside the lock.
+        SELECT bool_or(step.state <> 'completed' OR (attached AND finished_at IS NULL)) OR count(*) > 1000
+        FROM (SELECT attached, finished_at FROM runs_step WHERE parent_id = step.id LIMIT 1001) AS child
     )
     RETURNING id, step_id
 )

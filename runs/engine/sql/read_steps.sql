@@ -1,7 +1,7 @@
 -- read_steps.sql: steps as they stand, with what it takes to say why an unfinished one waits.
 WITH asked AS (
     SELECT unnest(%(n)s::int[]) AS n, unnest(%(step_id)s::uuid[]) AS step_id,
-        unnest(%(with_result)s::bool[]) AS with_result
+        unnest(%(with_result)s::bool[]) AS with_result, unnest(%(with_reason)s::bool[]) AS with_reason
 )
 SELECT asked.n,
     \ir parts/step_columns.sql
@@ -25,7 +25,7 @@ LEFT JOIN LATERAL (
 ) AS lease ON true
 CROSS JOIN LATERAL (
     SELECT CASE
-        WHEN step.finished_at IS NOT NULL THEN NULL
+        WHEN step.finished_at IS NOT NULL OR NOT asked.with_reason THEN NULL
         WHEN step.kind IS NOT NULL THEN ARRAY[step.id]
         WHEN entry.hold = 'session' THEN ARRAY(
             SELECT step_id FROM runs_turn
