@@ -4,12 +4,14 @@ import asyncio
 import atexit
 import concurrent.futures
 import contextlib
+import functools
 import os
 import selectors
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from atfgraph import greenlets
 from atfgraph.context import running
 from atfgraph.errors import AtfgraphError
 
@@ -29,11 +31,17 @@ class _Background:
 
     def loop(self) -> asyncio.AbstractEventLoop:
         with self._lock:
-            if self._loop is None:
-                # Not epoll, whose list of sockets a forked child shares, and would edit as it tidied up.
-                self._loop = asyncio.SelectorEventLoop(selectors.PollSelector())
-                threading.Thread(target=self._loop.run_forever, name="atfgraph-sync", daemon=True).start()
-            return self._loop
+            if self._loop:
+                return self._loop
+            is_green = greenlets.threads_are_greenlets()
+            # Not epoll, whose list of sockets a forked child shares, and would edit as it tidied up.
+            loop = self._loop = asyncio.SelectorEventLoop(
+                greenlets.Selector() if is_green else selectors.PollSelector()
+            )
+        # Outside the lock, which may be a real one: starting a greenlet lets others run, and they would block the thread.
+        run = functools.partial(greenlets.run_apart, loop) if is_green else loop.run_forever
+        threading.Thread(target=run, name="atfgraph-sync", daemon=True).start()
+        return loop
 
     def after_fork(self) -> None:
         """No thread survives a fork. What ran on the old loop is kept, so that it is never unwound here."""

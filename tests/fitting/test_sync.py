@@ -134,3 +134,38 @@ async def test_an_async_handler_is_told_not_to_block_its_loop(app, serve, client
 
     with pytest.raises(TraversalFailed, match=r"Await app\.traverse"):
         await client.traverse(f"{app.name}.careless")
+
+
+UNDER_GEVENT = """
+import sys
+if sys.argv[2] == "imported first":
+    import atfgraph.sync
+from gevent import monkey
+monkey.patch_all()
+import asyncio, os, gevent
+from atfgraph.sync import Client
+
+client = Client()
+
+def view(n):
+    doubled = [client.traverse(sys.argv[1], {"n": n}) for _ in range(5)]
+    assert asyncio._get_running_loop() is None  # Or Django would refuse every query.
+    return doubled == [2 * n] * 5
+
+def serve():
+    return all(each.get() for each in [gevent.spawn(view, n) for n in range(20)])
+
+assert serve()
+child = os.fork()
+served = serve()
+if child == 0:
+    os._exit(0 if served else 1)
+print(served, os.waitpid(child, 0)[1], asyncio.run(asyncio.sleep(0, "own loop")))
+"""
+
+
+@pytest.mark.parametrize("order", ["patched first", "imported first"])
+async def test_greenlets_share_a_client_across_a_fork_and_none_seems_to_be_async(node, order):
+    ended = await run(sys.executable, "-c", UNDER_GEVENT, f"{node}.double", order)
+
+    assert (ended.stdout, ended.stderr) == ("True 0 own loop\n", "")
