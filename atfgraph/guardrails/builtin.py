@@ -15,11 +15,20 @@ T = TypeVar("T")
 
 def deny_patterns(name: str, patterns: Iterable[str | re.Pattern[str]], phase: Phase = "both") -> Guardrail:
     """Refuse a value if a regular expression is found in any of its strings, keys or numbers."""
-    compiled = [_compile(name, pattern) for pattern in _listed(name, "patterns", patterns)]
+    from atfgraph.guardrails.patterns import Pattern  # Keeps Pydantic out of `import atfgraph`.
+
+    compiled = [Pattern(_compile(name, pattern)) for pattern in _listed(name, "patterns", patterns)]
 
     def check(value: Any) -> list[str]:
-        texts = texts_in(value)
-        return [f"it matches the pattern {each.pattern}" for each in compiled if any(map(each.search, texts))]
+        texts, reasons = texts_in(value), []
+        for pattern in compiled:
+            try:
+                if pattern.is_in(texts):
+                    reasons.append(f"it matches the pattern {pattern.text}")
+            except TimeoutError:
+                advice = "without look-arounds, back-references and long counted repeats it would take linear time"
+                return [*reasons, f"the pattern {pattern.text} took too long to check ({advice})"]
+        return reasons
 
     return Guardrail(name, check, phase, "refuses text that matches a denied pattern")
 

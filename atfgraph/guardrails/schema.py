@@ -3,20 +3,17 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jsonschema_rs import RegexOptions, ValidationError, ValidationErrorKind, validator_for
+from jsonschema_rs import RegexOptions, ValidationError, ValidationErrorKind, Validator, validator_for
 
 
 def schema_check(
     name: str, schema: Mapping[str, Any] | bool, *, backtracks: bool = True
 ) -> Callable[[Any], str | None]:
-    """A pattern that `backtracks` may look around, but on a long text it can give up, and then does not match."""
+    """Patterns take linear time. With `backtracks`, a schema whose patterns cannot, as they look around, is allowed."""
     if not isinstance(schema, Mapping | bool):
         raise ValueError(f"The schema of {name} is invalid: it must be a dict or a boolean.")
     try:
-        patterns = None if backtracks else RegexOptions()
-        validator = validator_for(
-            schema if isinstance(schema, bool) else dict(schema), pattern_options=patterns, offline=True
-        )
+        validator = _validator(schema if isinstance(schema, bool) else dict(schema), backtracks)
     except ValidationError as error:
         if isinstance(error.kind, ValidationErrorKind.Referencing):
             raise ValueError(
@@ -38,6 +35,15 @@ def schema_check(
         return None
 
     return check
+
+
+def _validator(schema: dict[str, Any] | bool, backtracks: bool) -> Validator:
+    try:
+        return validator_for(schema, pattern_options=RegexOptions(), offline=True)
+    except ValidationError:
+        if not backtracks:
+            raise
+    return validator_for(schema, offline=True)
 
 
 def _pointer(path: list[str | int]) -> str:
