@@ -18,6 +18,7 @@ from atfgraph import logs
 from atfgraph.agent import Agent
 from atfgraph.errors import AtfgraphError
 from atfgraph.trace_export import export_traces
+from atfgraph.worker.locating import locate
 from atfgraph.worker.worker import Worker, drain
 
 
@@ -26,7 +27,8 @@ def load_agents(spec: str) -> list[Agent]:
     source, _, name = spec.partition(":")
     folder = Path.cwd()
     if source.endswith(".py"):
-        folder, source = Path(source).absolute().parent, Path(source).stem
+        sys.path += [str(Path(source).absolute().parent), str(folder)]  # What `python FILE` and `python -m` would find.
+        folder, source = locate(Path(source))
     sys.path.insert(0, str(folder))
     try:
         module = importlib.import_module(source)

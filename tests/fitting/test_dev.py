@@ -4,6 +4,8 @@ import os
 import signal
 import sys
 
+import pytest
+
 from atfgraph import Client
 from atfgraph.home import Home
 from atfgraph.testing.server import free_port
@@ -94,3 +96,68 @@ async def test_a_file_that_is_not_there_is_wrong_usage():
 
     assert done.returncode == 2
     assert "absent.py" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("file", "package_file", "module"),
+    [
+        ("src/shop/api/till.py", "__init__.py", "..rates"),
+        ("src/shop/api/till.py", "__init__.py", "shop.rates"),
+        ("src/shop/api/__init__.py", "__init__.py", "..rates"),
+        ("shop/api/till.py", "README", "..rates"),
+        ("shop/api/till.py", "README", "shop.rates"),
+    ],
+)
+async def test_it_serves_a_file_in_a_package_and_follows_the_rest_of_it(
+    processes, label, client, served, file, package_file, module
+):
+    till = processes.folder / file
+    till.parent.mkdir(parents=True)
+    for folder in till.parents[:2]:
+        (folder / package_file).touch()
+    (rates := till.parents[1] / "rates.py").write_text("NAME = 'old'")
+    processes.module(label, f"from {module} import NAME\napp.skill(name=NAME)(lambda: NAME)")
+    (processes.folder / f"{label}.py").replace(till)
+    processes.start(ATFG, "dev", file)
+    await served(f"{label}.old")
+
+    rates.write_text("NAME = 'new'")
+
+    await served(f"{label}.new")
+    assert await client.traverse(f"{label}.new") == "new"
+
+
+WRITES_PYTHON = """
+    import importlib, pathlib, subprocess
+
+    @app.skill()
+    async def solve():
+        for name in ("own", "by_a_tool"):
+            for answer in (41, 42) if name == "own" else (42,):
+                if name == "own":
+                    pathlib.Path("own.py").write_text(f"ANSWER = {answer}")
+                else:
+                    subprocess.run(f"echo 'ANSWER = {answer}' | tee by_a_tool.py unread.py", shell=True)
+                importlib.invalidate_caches()
+                importlib.import_module(name)
+        mark("written")
+        await gate("seen")
+        return current_context().attempt
+"""
+
+
+async def test_python_that_a_handler_writes_restarts_nothing(processes, label, client, served):
+    module = processes.module(label, WRITES_PYTHON)
+    witness = processes.module(f"{label}w", "app.skill(name='old')(lambda: 1)")
+    dev = processes.start(ATFG, "dev", module, witness)
+    await served(f"{label}.solve")
+    await served(f"{label}w.old")
+    handle = await client.submit(f"{label}.solve")
+    await until(processes.marks, "the handler to write")
+
+    processes.module(f"{label}w", "app.skill(name='new')(lambda: 2)")
+    await served(f"{label}w.new")  # So the earlier changes have been seen too.
+    processes.open_gate("seen")
+
+    assert await handle.result(timeout=30) == 1
+    assert dev.output().count("Restarting") == 1
