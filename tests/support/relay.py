@@ -9,6 +9,8 @@ class Relay:
         self.target_port = port
         self.connections = 0
         self.refuses_upgrades = False
+        self.answer = None  # What it says by itself to each request that holds `answered`, instead of passing it on.
+        self.answered, self.answers = b" HTTP/1.1", 0
         self.flowing = asyncio.Event()
         self.flowing.set()
         self.dropped = 0
@@ -63,6 +65,10 @@ class Relay:
                 await self.flowing.wait()
                 if client in self._hung:
                     continue
+                if client and self.answer and self.answered in data:
+                    self.answers += 1
+                    client.write(self.answer)
+                    break
                 if client and self.refuses_upgrades and b"upgrade: websocket" in data.lower():
                     client.write(b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n")
                     continue
