@@ -38,7 +38,7 @@ class _Background:
             loop = self._loop = asyncio.SelectorEventLoop(
                 greenlets.Selector() if is_green else selectors.PollSelector()
             )
-        # Outside the lock, which may be a real one: starting a greenlet lets others run, and they would block the thread.
+        # Outside the lock, which may be a real one: starting a greenlet lets in others, who would block on it.
         run = functools.partial(greenlets.run_apart, loop) if is_green else loop.run_forever
         threading.Thread(target=run, name="atfgraph-sync", daemon=True).start()
         return loop

@@ -28,13 +28,15 @@ class Steps:
     def __init__(self, service: "Service") -> None:
         self._service = service
 
-    async def read(self, step_id: str) -> Step:
-        for row in await self._service.reader.run("read_steps", step_id=step_id, with_result=True, with_reason=True):
+    async def read(self, step_id: str, *, with_reason: bool = True) -> Step:
+        """To say why it waits can take a look at every child that it has had, so ask only if that will be shown."""
+        reader = self._service.reader
+        for row in await reader.run("read_steps", step_id=step_id, with_result=True, with_reason=with_reason):
             return await self.with_result(row)
         raise no_such_step(step_id)
 
     async def find(self, step_id: str) -> Step | None:
-        """Without its result, or why it waits: to say that can take a look at every child that it has had."""
+        """Without its result, or why it waits."""
         for row in await self._service.reader.run("read_steps", step_id=step_id, with_result=False, with_reason=False):
             return replace(self.shown(Step, row), waiting_on=None)
         return None

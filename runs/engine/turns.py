@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 class _Line:
     latest: tuple[str | None, str]
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    cleared: set[str] = field(default_factory=set)  # Turns that are known to have none left ahead of them.
 
 
 class Turns:
@@ -33,6 +34,9 @@ class Turns:
         line.latest = before, why
         async with line.lock:
             for ahead_of, message in dict.fromkeys([line.latest, (before, why)]):
+                if before in line.cleared:
+                    return
                 turns = await self._service.reader.run("read_earlier_turns", session=session, before=ahead_of)
                 step_ids = [turn.step_id for turn in turns]
                 await cancel_in_batches(self._service, step_ids, StepError("cancelled", message), cascades=True)
+                line.cleared = {*step_ids, ahead_of} if ahead_of else set(step_ids)

@@ -36,7 +36,7 @@ class Watch:
         if seconds:
             self.expect(step_id, seconds, future)  # Before the read, or an end just after it would be missed.
         try:
-            step = await self._service.steps.read(step_id)
+            step = await self._service.steps.read(step_id, with_reason=not seconds)
             check(step)
             return step if step.is_finished or not seconds else await future
         finally:
