@@ -13,7 +13,7 @@ from runs.engine import statement
 
 NAMES = {path.stem for path in (Path(statement.__file__).parent / "sql").glob("*.sql")} - {"vacuum", "lock"}
 # These run by the clock, so they are counted by the call and not by the operation.
-_PERIODIC = {"pulse", "renew_leases", "read_overdue", "read_leftovers", "read_crowded_slots"}
+_PERIODIC = {"pulse", "renew_leases", "read_overdue", "read_leftovers", "read_crowded_slots", "read_finished"}
 _QUIET_SECONDS = 0.15
 
 
@@ -68,6 +68,10 @@ class Buffers:
         self.counted = Counter(
             {name: pages[name] / (calls[name] if name in _PERIODIC else operations) for name in calls}
         )
+
+
+def per_operation(counted: Counter[str]) -> float:
+    return sum(pages for name, pages in counted.items() if name not in _PERIODIC)
 
 
 def _query_id(connection: psycopg.Connection, name: str) -> int:

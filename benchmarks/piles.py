@@ -19,7 +19,7 @@ from atfgraph import Agent, Budget, Client, Handle, RetryableError, WaitTimeout,
 from atfgraph.testing import LocalServer
 from atfgraph.transport.endpoint import Endpoint
 from atfgraph.worker import Worker
-from benchmarks.buffers import NAMES, Buffers
+from benchmarks.buffers import NAMES, Buffers, per_operation
 from benchmarks.rig import each
 
 REPEATS = 20
@@ -428,7 +428,8 @@ async def main(names: list[str], size: int) -> None:
             for name in names:
                 few, many = [await bench.measure(name, each) for each in (size, 10 * size)]
                 grown = [f"`{each}`" for each, pages in many.most_common() if pages > 2 * few[each] + 50]
-                figures = f"{few.total():,.0f} | {many.total():,.0f} | {many.total() / few.total():.1f}"
+                small, large = per_operation(few), per_operation(many)
+                figures = f"{small:,.0f} | {large:,.0f} | {large / small:.1f}"
                 print(f"| {CASES[name].__doc__} | {figures} | {', '.join(grown)} |", flush=True)
     print(f"\nNot run by these cases: {', '.join(sorted(NAMES - bench.buffers.seen))}.")
 

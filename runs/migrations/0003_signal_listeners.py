@@ -55,7 +55,7 @@ class Migration(migrations.Migration):
                 models.F("root_id"),
                 models.F("name"),
                 django.db.models.functions.comparison.Coalesce("taken_by", "step_key", "root_id"),
-                models.F("id"),
+                models.F("id") + 0,
                 name="signal_places",
             ),
         ),

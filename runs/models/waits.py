@@ -39,7 +39,10 @@ class Signal(models.Model):
     class Meta:
         indexes = [
             # By where it is: with the wait that took it, or else at the address of a step or of the whole run.
-            models.Index("root_id", "name", Coalesce("taken_by", "step_key", "root_id"), "id", name="signal_places")
+            # With a plain `id`, the planner could take this and the primary key for each other, and read all of either.
+            models.Index(
+                "root_id", "name", Coalesce("taken_by", "step_key", "root_id"), models.F("id") + 0, name="signal_places"
+            )
         ]
 
     def __str__(self) -> str:

@@ -15,6 +15,8 @@ FLAT = {
     "open_waits": ["send_signal"],
     "expired_waits": ["send_signal", "take_signal"],
     "abandoned_waits": ["abandon_wait"],
+    "approvals": ["decide_approval"],
+    "turns": ["advance_sessions"],
     "interrupting_turns": ["finish_steps"],
     "followed_children": ["read_trail", "read_steps"],
     "followed_events": ["read_trail"],

@@ -41,7 +41,8 @@ async def test_no_plan_reads_all_of_history_whatever_the_statistics(app, serve, 
         await asyncio.gather(*(client.traverse(f"{app.name}.leaf", {"n": n}) for n in range(3000)))
     scans = set()
     with psycopg.connect(server.database_url, autocommit=True) as connection:
-        connection.execute("ANALYZE;" + pipeline.SESSION)
+        connection.execute("VACUUM ANALYZE")  # An empty table then looks free to read, whichever way.
+        connection.execute(pipeline.SESSION)
         for name in set(NAMES) - {"vacuum", "lock"}:
             prepared = statement.sql(name)
             connection.pgconn.prepare(prepared.name, prepared.text)
@@ -50,4 +51,5 @@ async def test_no_plan_reads_all_of_history_whatever_the_statistics(app, serve, 
             scans |= {(name, table) for table in whole_scans(explained[0]["Plan"])}
 
     growing = {"runs_step", "runs_event", "runs_attempt", "runs_record", "runs_blob", "runs_modelcall"}
+    growing |= {"runs_wait", "runs_signal", "runs_listener", "runs_turn"}
     assert {(name, table) for name, table in scans if table in growing} == set()

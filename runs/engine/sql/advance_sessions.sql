@@ -3,7 +3,8 @@
 WITH asked AS (
     SELECT step_id FROM unnest(%(n)s::int[], %(step_id)s::uuid[]) AS asked (n, step_id)
 ), touched AS MATERIALIZED (
-    SELECT DISTINCT session FROM runs_turn WHERE step_id = ANY (ARRAY(SELECT step_id FROM asked))
+    -- A probe for each, or the planner may read every turn for the sake of having them in order.
+    SELECT DISTINCT session FROM asked, LATERAL (SELECT session FROM runs_turn WHERE step_id = asked.step_id OFFSET 0) AS turn
 ), over AS (
     DELETE FROM runs_turn
     WHERE step_id = ANY (ARRAY(SELECT step_id FROM asked)) AND (SELECT finished_at IS NOT NULL FROM runs_step WHERE id = step_id)

@@ -1,7 +1,8 @@
 -- decide_approval.sql: gives an open approval its decision, which makes it due. Returns nothing if it was not open.
 WITH answered AS (
     UPDATE runs_wait AS wait SET answer = %(decision)s::bytea
-    WHERE step_id = %(step_id)s::uuid AND kind = 'approval' AND
+    -- A plain test of `kind` would let the planner go through the index of all approvals.
+    WHERE step_id = %(step_id)s::uuid AND kind || '' = 'approval' AND
         \ir parts/wait_is_open.sql
     RETURNING step_id
 )

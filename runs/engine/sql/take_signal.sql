@@ -10,9 +10,8 @@ WITH wait AS MATERIALIZED (
 ), oldest AS MATERIALIZED (
     SELECT min((
         SELECT id FROM runs_signal
-        -- As a range, so that only `signal_places` gives the order. With `=`, a walk through all signals by id would.
-        WHERE root_id = wait.root_id AND name = wait.name AND coalesce(taken_by, step_key, root_id) BETWEEN address AND address
-        ORDER BY coalesce(taken_by, step_key, root_id), id LIMIT 1
+        WHERE root_id = wait.root_id AND name = wait.name AND coalesce(taken_by, step_key, root_id) = address
+        ORDER BY id + 0 LIMIT 1
     )) AS id
     FROM wait, addresses
 ), taken AS (
