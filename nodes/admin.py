@@ -7,7 +7,8 @@ from django.http import HttpRequest
 
 from nodes.models import Schedule
 from policies.admin.audited import Audited
-from policies.models import AuditEntry
+from policies.models.audit import Facts
+from policies.models.key import digest_of
 
 _DEFINITION = ["name", "target", "input", "cron", "timezone"]
 _RECORD = ["declared_by", "next_at", "last_outcome"]
@@ -15,6 +16,7 @@ _RECORD = ["declared_by", "next_at", "last_outcome"]
 
 @admin.register(Schedule)
 class ScheduleAdmin(Audited):
+    noun = "schedule"
     list_display = ["name", "target", "cron", "timezone", "enabled", "next_at", "last_outcome"]
     list_filter = ["enabled"]
     search_fields = ["name", "target"]
@@ -27,6 +29,7 @@ class ScheduleAdmin(Audited):
         """What a node's code declares would be put back by its next worker."""
         return _DEFINITION + _RECORD if obj and obj.declared_by else _RECORD
 
-    def audit(self, actor: str, action: str, row: Any) -> None:
-        detail = f"{row.target} at {row.cron} {row.timezone}{'' if row.enabled else ', off'}"
-        AuditEntry.write(actor, f"schedule.{action}", row.name, detail)
+    def facts(self, row: Any) -> Facts:
+        """The input is a payload, so the log shows only that it changed."""
+        facts = {name: getattr(row, name) for name in (*_DEFINITION, "enabled")}
+        return facts | {"input": f"digest {digest_of(row.input)[:8]}"}

@@ -5,6 +5,7 @@ from typing import Any
 from django.contrib.auth.backends import ModelBackend
 from django.http import HttpRequest
 
+from policies.callers import has_account
 from policies.sign_in import is_admin
 from policies.slowing import Try
 
@@ -16,8 +17,10 @@ class RoleBackend(ModelBackend):
         """Every form that takes a password comes through here, and shows the error that a slowed try raises."""
         attempt = Try(username or "", request.META.get("REMOTE_ADDR", "") if request else "")
         attempt.begin()
-        if user := super().authenticate(request, username, password, **kwargs):
-            attempt.succeeded()
+        user = super().authenticate(request, username, password, **kwargs)
+        if user is None or not has_account(user):
+            return None
+        attempt.succeeded()
         return user
 
     def has_perm(self, user_obj: Any, perm: str, obj: Any = None) -> bool:

@@ -3,26 +3,16 @@
 from typing import Any, cast
 
 import msgspec
-from django.core.exceptions import ValidationError
-from django.db import models, transaction
+from django.db import transaction
 
-from atfgraph.errors import APIError, ConflictError, NotFound
+from atfgraph.errors import NotFound
 from atfgraph.wire import policies as wire
 from atfgraph.wire.fields import Done, Nothing
+from policies import review
 from policies.models import AccessPolicy, AuditEntry, RatePolicy
+from policies.models.audit import Facts
 from policies.principal import Principal
-
-
-def validated_save(row: models.Model) -> None:
-    """Hold the API to the same checks as the admin's forms."""
-    try:
-        row.full_clean()
-    except ValidationError as error:
-        problems = " ".join(f"{field}: {' '.join(said)}" for field, said in error.message_dict.items())
-        if "name" in error.message_dict and "letters" not in problems:
-            raise ConflictError(problems, code="name_taken") from None
-        raise APIError(problems) from None
-    row.save()
+from policies.validation import validated_save
 
 
 def shown(policy: AccessPolicy | RatePolicy) -> Any:
@@ -32,8 +22,8 @@ def shown(policy: AccessPolicy | RatePolicy) -> Any:
     return wire.AccessPolicy(policy.name, cast(wire.Effect, policy.effect), policy.caller, policy.target, schema)
 
 
-def audit(actor: str, action: str, policy: AccessPolicy | RatePolicy) -> None:
-    AuditEntry.write(actor, f"policy.{action}", policy.name, msgspec.json.encode(shown(policy)).decode())
+def facts_of(policy: AccessPolicy | RatePolicy) -> Facts:
+    return msgspec.structs.asdict(shown(policy))
 
 
 @transaction.atomic
@@ -48,12 +38,13 @@ def add_policy(principal: Principal, request: wire.AccessPolicy | wire.RatePolic
     existing = type(policy).objects.filter(name=request.name).first()
     if existing is None or shown(existing) != request:  # The same again is a repeated request.
         validated_save(policy)
-        audit(principal.caller, "added", policy)
+        AuditEntry.write_facts(principal.caller, "policy.added", facts_of(policy))
     return request
 
 
 def list_policies(principal: Principal, request: Nothing) -> wire.Policies:
-    return wire.Policies([*map(shown, AccessPolicy.objects.all())], [*map(shown, RatePolicy.objects.all())])
+    access, rates = list(AccessPolicy.objects.all()), list(RatePolicy.objects.all())
+    return wire.Policies([*map(shown, access)], [*map(shown, rates)], review.warnings([*access, *rates]))
 
 
 @transaction.atomic
@@ -63,7 +54,7 @@ def remove_policy(principal: Principal, request: wire.PolicyRequest) -> Done:
     )
     if policy is None:
         raise NotFound(f'There is no policy named "{request.name}".')
-    audit(principal.caller, "removed", policy)
+    AuditEntry.write_facts(principal.caller, "policy.removed", facts_of(policy))
     policy.delete()
     return Done()
 

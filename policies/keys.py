@@ -1,39 +1,35 @@
 """Create, list and revoke API keys."""
 
+from datetime import UTC
 from typing import Any
 
-from django.db import IntegrityError, transaction
+from django.db import transaction
 from django.utils import timezone
 
-from atfgraph.errors import APIError, ConflictError, NotFound
+from atfgraph.errors import NotFound
 from atfgraph.wire.access import CreateKey, Key, KeyRequest, Keys, NewKey
 from atfgraph.wire.fields import Nothing
-from policies.editing import validated_save
 from policies.models import ApiKey, AuditEntry
+from policies.models.audit import Facts
 from policies.principal import Principal
+from policies.validation import validated_save
 
 
 def _shown(key: ApiKey) -> dict[str, Any]:
     return {name: getattr(key, name) for name in Key.__struct_fields__}
 
 
-def audit(actor: str, action: str, key: ApiKey) -> None:
-    facts = [key.role, *key.nodes, *([f"until {key.expires_at:%Y-%m-%d %H:%M %Z}"] if key.expires_at else [])]
-    AuditEntry.write(actor, f"key.{action}", key.name, " ".join(facts))
+def facts_of(key: ApiKey) -> Facts:
+    expiry = f"{key.expires_at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC" if key.expires_at else "never"
+    return {"name": key.name, "role": key.role, "nodes": ", ".join(key.nodes), "expires": expiry}
 
 
+@transaction.atomic
 def create_key(principal: Principal, request: CreateKey) -> NewKey:
-    # PostgreSQL would store a time past the year 9999 in UTC, which Python could not read back with the other keys.
-    if request.expires_at and not 1 < request.expires_at.year < 9999:
-        raise APIError("expires_at is out of range. For a key that never expires, leave it out.")
     key = ApiKey(name=request.name, role=request.role, nodes=request.nodes, expires_at=request.expires_at)
     secret = key.mint()
-    try:
-        with transaction.atomic():
-            validated_save(key)
-            audit(principal.caller, "created", key)
-    except IntegrityError:
-        raise ConflictError(f'A key named "{request.name}" has just been made.', code="name_taken") from None
+    validated_save(key)
+    AuditEntry.write_facts(principal.caller, "key.created", facts_of(key))
     return NewKey(**_shown(key), key=secret)
 
 
@@ -49,5 +45,5 @@ def revoke_key(principal: Principal, request: KeyRequest) -> Key:
     if key.revoked_at is None:
         key.revoked_at = timezone.now()
         key.save()
-        audit(principal.caller, "revoked", key)
+        AuditEntry.write_facts(principal.caller, "key.revoked", facts_of(key))
     return Key(**_shown(key))

@@ -1,18 +1,18 @@
 """One process's copy of the policies, and the one check that every call goes through."""
 
 import functools
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from fnmatch import translate
 from typing import Any
 
 import msgspec
 
+from atfgraph.errors import AccessDenied
 from atfgraph.wire.ids import derived_id
 from atfgraph.wire.policies import Verdict
 from policies.conditions import Fits, UnclearInput, readings, validator_for
 from policies.models import AccessPolicy, RatePolicy
+from policies.patterns import matcher
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Standing:
         if self._denied_by:
             return self._refusal(self._denied_by, "denies it")
         if not self.may_call:
-            return Verdict(False, None, f"{self._call}: no rule allows it.")
+            return Verdict(False, None, f"{self._call}: no rule allows it.", code=AccessDenied.code)
         allowed_by = self._allowed_by
         if self._conditional:
             try:
@@ -74,11 +74,7 @@ class Standing:
         return Verdict(True, allowed_by.name, f'The rule "{allowed_by.name}" allows it.', limits)
 
     def _refusal(self, rule: Rule, why: str) -> Verdict:
-        return Verdict(False, rule.name, f'{self._call}: the rule "{rule.name}" {why}.')
-
-
-def _glob(pattern: str) -> Callable[[str], object]:
-    return re.compile(translate(pattern)).match if re.search(r"[*?\[]", pattern) else lambda text: text == pattern
+        return Verdict(False, rule.name, f'{self._call}: the rule "{rule.name}" {why}.', code=AccessDenied.code)
 
 
 class Rulebook:
@@ -87,13 +83,13 @@ class Rulebook:
     def reload(self) -> None:
         rules = [
             (
-                _glob(policy.caller),
-                _glob(policy.target),
+                matcher(policy.caller),
+                matcher(policy.target),
                 Rule(policy.name, policy.effect == "deny", policy.input_schema.strip()),
             )
             for policy in AccessPolicy.objects.all()
         ]
-        rates = [(_glob(policy.caller), _glob(policy.target), policy) for policy in RatePolicy.objects.all()]
+        rates = [(matcher(policy.caller), matcher(policy.target), policy) for policy in RatePolicy.objects.all()]
 
         @functools.lru_cache(maxsize=100_000)
         def standing(caller: str, target: str) -> Standing:

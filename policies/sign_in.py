@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any, cast
 
 from django.contrib import auth
-from django.contrib.auth.models import AnonymousUser, Group, User
+from django.contrib.auth.models import Group, User
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -17,14 +17,12 @@ from django.views.decorators.http import require_GET
 
 from atfgraph.wire import access
 from atfgraph.wire.fields import Nothing
-from policies.keyring import principal_of
+from policies.callers import KEY_USER, principal_of_user
 from policies.models import ApiKey, SignInLink
 from policies.models.key import digest_of
 from policies.principal import Principal
 
 LINK_LIFETIME = timedelta(hours=1)
-CONSOLE_ROLES = ("admin", "operator", "viewer")
-KEY_USER = "key:"  # No name that a person can be given has a colon.
 
 
 def create_sign_in_link(principal: Principal, request: Nothing) -> access.SignInLink:
@@ -61,18 +59,6 @@ def _user_for(key: ApiKey) -> User:
     )
     user.groups.add(Group.objects.get_or_create(name=key.role)[0])
     return user
-
-
-def principal_of_user(user: User | AnonymousUser) -> Principal | None:
-    """Return None for anyone who may not use the Console."""
-    if not (isinstance(user, User) and user.is_active):
-        return None
-    if user.username.startswith(KEY_USER):
-        key = ApiKey.objects.working().filter(pk=user.username.removeprefix(KEY_USER)).first()
-        return principal_of(key) if key else None
-    roles = {"admin"} if user.is_superuser else set(user.groups.values_list("name", flat=True))
-    role = next((role for role in CONSOLE_ROLES if role in roles), None)
-    return Principal(f"user:{user.username}", cast(access.Role, role)) if role else None
 
 
 def principal_in_admin(user: Any) -> Principal | None:

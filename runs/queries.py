@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
+from uuid import UUID
 
 from django.contrib.postgres.expressions import ArraySubquery
 from django.db import connection
@@ -23,6 +24,7 @@ WITH RECURSIVE found (target) AS (
 SELECT target FROM found WHERE target IS NOT NULL
 """
 _FEW_FAILURES = 8000
+_MOST_WITH_A_PREFIX = 1000
 
 
 class IdAmong(Lookup):
@@ -60,6 +62,13 @@ def _storable(time: datetime) -> datetime:
         return (datetime.min if time.year == 1 else datetime.max).replace(tzinfo=UTC)
 
 
+def _roots_holding(prefix: str) -> list[UUID]:
+    """The start of the id of any step finds its run."""
+    digits = prefix.replace("-", "")
+    steps = Step.objects.filter(id__range=(UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))))
+    return list(set(steps.order_by("-id").values_list("root_id", flat=True)[:_MOST_WITH_A_PREFIX]))
+
+
 def matching_runs(principal: Principal, wanted: RunFilter) -> QuerySet[Step]:
     """Return the matching roots that the principal may see, newest first."""
     runs = filtered_runs(wanted)
@@ -87,6 +96,8 @@ def filtered_runs(wanted: RunFilter) -> QuerySet[Step]:
         # Where there are many, a walk from the newest run soon finds enough of them.
         is_many = failures[_FEW_FAILURES:].exists()
         runs = runs.filter(Q(id__in=failures.values("root_id")) if is_many else IdAmong(failures.values("root_id")))
+    if wanted.id:
+        runs = runs.filter(id__in=_roots_holding(wanted.id))
     if wanted.since:
         runs = runs.filter(
             number__gte=Subquery(

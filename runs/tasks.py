@@ -14,11 +14,11 @@ from atfgraph.wire.steps import Prune
 from policies.principal import Principal
 from runs.engine.service import Service
 from runs.engine.sweep import Sweep
-from runs.operations import Peer, erasure, schedules
+from runs.operations import Peer, bulk_work, erasure, schedules
 
 logger = logging.getLogger("atfgraph.engine")
 
-_ERASING_SECONDS = 1.0  # Beat may be running the sweep on this same thread, so a long job is done a little at a time.
+_SLICE_SECONDS = 1.0  # Beat may be running the sweep on this same thread, so a long job is done a little at a time.
 
 
 class _Sweeper(threading.local):
@@ -60,11 +60,16 @@ def sweep() -> None:
     sweeper.run(work)
 
 
+@shared_task(name="atfgraph.bulk_actions", ignore_result=True)
+def bulk_actions() -> None:
+    sweeper.run(lambda sweep: bulk_work.take_over(sweep.service, _SLICE_SECONDS))
+
+
 @shared_task(name="atfgraph.retention", ignore_result=True)
 def retention() -> None:
     async def work(sweep: Sweep) -> None:
         assert settings.RETENTION_DAYS
-        peer, deadline = Peer(sweep.service, Principal("retention", "admin")), time.monotonic() + _ERASING_SECONDS
+        peer, deadline = Peer(sweep.service, Principal("retention", "admin")), time.monotonic() + _SLICE_SECONDS
         while time.monotonic() < deadline:
             old = Prune(older_than=settings.RETENTION_DAYS * 86_400, cursor=sweeper.retention_cursor)
             sweeper.retention_cursor = (await erasure.erase_batch(peer, old)).next_cursor

@@ -26,7 +26,7 @@ app = typer.Typer(
 )
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Serve": [serving.server, dev.dev, demo.demo, serving.worker, mcp.mcp],
-    "Call": [calling.traverse, calling.signal, redoing.cancel, redoing.retry],
+    "Call": [calling.traverse, calling.signal, redoing.cancel, redoing.retry, redoing.stop],
     "Look": [looking.runs, looking.path, looking.events, looking.why, looking.nodes, looking.describe, access.console],
     "Administer": [
         operating.pause,

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from atfgraph.wire.fields import Name, Nothing, Reply, Request
+from atfgraph.wire.fields import Nothing, Reply, Request, Text
 from atfgraph.wire.payload import Limits
 
 Role = Literal["admin", "operator", "viewer", "caller", "worker"]
@@ -30,9 +30,9 @@ class Hello(Reply):
 
 
 class CreateKey(Request):
-    name: KeyName
+    name: Text
     role: Role
-    nodes: list[Name] = []
+    nodes: list[Text] = []  # For a worker key, the labels that it may serve.
     expires_at: Annotated[datetime, Meta(tz=True)] | None = None
 
 

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar, get_args
 
 import msgspec
 
-from atfgraph.wire import access, memory, nodes, policies, steps, usage, waits, workers
+from atfgraph.wire import access, bulk, memory, nodes, policies, steps, usage, waits, workers
 from atfgraph.wire.access import Role
 from atfgraph.wire.fields import Done, Nothing, Request
 
@@ -62,6 +62,16 @@ SIGNAL = Operation("signal", "POST /steps/{step_id}/signals/{name}", waits.Signa
                    "Send a signal, which is kept until it is waited for")
 RETRY = Operation("retry", "POST /steps/{step_id}/retry", steps.Retry, steps.Step, _CALLERS,
                   "Start a new run that reuses what this one completed")
+COUNT_BULK = Operation("count_bulk", "POST /bulk-actions", bulk.CountBulk, bulk.BulkAction, _CALLERS,
+                       "Fix and count a set of runs to cancel or retry")
+START_BULK = Operation("start_bulk", "POST /bulk-actions/{bulk_id}/start", bulk.BulkRequest, bulk.BulkAction, _CALLERS,
+                       "Have the server work through a set that this key counted")
+STOP_BULK = Operation("stop_bulk", "POST /bulk-actions/{bulk_id}/stop", bulk.BulkRequest, bulk.BulkAction, _CALLERS,
+                      "Leave the rest of a set as it is")
+GET_BULK = Operation("get_bulk", "GET /bulk-actions/{bulk_id}", bulk.BulkRequest, bulk.BulkAction, _READERS,
+                     "See how far a bulk action has got")
+LIST_BULK_RUNS = Operation("list_bulk_runs", "GET /bulk-actions/{bulk_id}/runs", bulk.ListBulkRuns, bulk.BulkRuns,
+                           _READERS, "List a bulk action's runs, with what became of each")
 LIST_APPROVALS = Operation("list_approvals", "GET /approvals", waits.ListApprovals, waits.Approvals, _READERS,
                            "List approvals")
 DECIDE = Operation("decide", "POST /approvals/{approval_id}/decision", waits.Decide, waits.Approval, _CALLERS,

@@ -15,20 +15,20 @@ Effect = Literal["allow", "deny"]
 class AccessPolicy(Request, omit_defaults=False):
     """Deny beats allow, and no match denies. With `input_schema`, the rule covers only inputs that fit it."""
 
-    name: KeyName
+    name: Text
     effect: Effect
-    caller: Text
-    target: Text
+    caller: Text  # One or more globs, with commas between them.
+    target: Text  # The same.
     input_schema: dict[str, Any] | None = None
 
 
 class RatePolicy(Request, omit_defaults=False):
     """`rate` calls in each `per` seconds for each caller, or with `shared` for all of them together."""
 
-    name: KeyName
-    rate: Annotated[float, Meta(gt=0, le=1e9)]
-    per: Annotated[float, Meta(gt=0, le=1e8)] = 1
-    burst: Annotated[int, Meta(ge=1, le=10**9)] | None = None  # How many may come at once; by default, `rate`.
+    name: Text
+    rate: float
+    per: float = 1
+    burst: int | None = None  # How many may come at once; by default, `rate`.
     caller: Text = "*"
     target: Text = "*"
     shared: bool = False
@@ -37,6 +37,7 @@ class RatePolicy(Request, omit_defaults=False):
 class Policies(Reply):
     access: list[AccessPolicy]
     rates: list[RatePolicy]
+    warnings: dict[str, str] = {}  # By name, for those that may not do what they say.
 
 
 class PolicyRequest(Request):
@@ -50,6 +51,7 @@ class CheckPolicy(Request):
     target: Text
     input: msgspec.Raw = json_field(b"{}")
     version: Version | None = None
+    hypothetical: bool = False  # Judge a caller that does not exist yet as if it did, and could start runs.
 
 
 class Verdict(Reply):
@@ -57,6 +59,10 @@ class Verdict(Reply):
     rule: str | None  # The rule that decided, if any did.
     reason: str
     rate_policies: list[str] = []
+    code: str | None = None  # Of the error that the call would get.
+    note: str | None = (
+        None  # What else there is to know, such as what the policies say of a call that stops before them.
+    )
 
 
 class AuditEntry(Reply):
@@ -66,6 +72,7 @@ class AuditEntry(Reply):
     action: str
     subject: str
     detail: str
+    count: int = 1  # Like refusals in one minute share an entry.
 
 
 class AuditLog(Reply):

@@ -1,5 +1,6 @@
 """What callers send and see: steps, their events and their paths."""
 
+from collections import Counter
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -25,6 +26,7 @@ from atfgraph.wire.usage import Budget, ModelUsage
 Status = Literal["queued", "running", "waiting", "completed", "failed", "cancelled", "timed_out"]
 TERMINAL = frozenset({"completed", "failed", "cancelled", "timed_out"})
 ENDED_ABOVE = "ended_above"  # In the details of a step that was cancelled along with another: that step's id.
+ID_PREFIX_PATTERN = r"^([0-9a-fA-F]-?){1,32}$(?!\n)"
 
 Priority = Annotated[int, Meta(ge=-1_000_000, le=1_000_000, description="Higher runs first.")]
 
@@ -217,6 +219,10 @@ class Retry(StepRequest):
 
     failed_descendants: bool = False  # Also redo the failures that completed steps put up with.
     request_id: Id | None = None
+    once: bool = False  # Refuse with `already_retried` if another run has taken over this one's work.
+
+
+_FILTER_WORDS = {"session_id": "session", "owner": "caller", "since": "a start from", "until": "a start before"}
 
 
 class RunFilter(Request):
@@ -229,6 +235,15 @@ class RunFilter(Request):
     guardrail: Text | None = None  # A rule that failed somewhere in the run, or * for any.
     since: datetime | None = None
     until: datetime | None = None
+    id: Annotated[str, Meta(pattern=ID_PREFIX_PATTERN)] | None = None  # Of any step, or its start.
+
+    def in_words(self) -> str:
+        return ", ".join(
+            f"{_FILTER_WORDS.get(name, name)} {each.isoformat(' ', 'seconds') if isinstance(each, datetime) else each}"
+            for name in RunFilter.__struct_fields__
+            for each in (self.label if name == "label" else [getattr(self, name)])
+            if each is not None
+        )
 
 
 class ListRuns(RunFilter):
@@ -244,7 +259,32 @@ class Prune(RunFilter):
     cursor: Position | None = None
 
 
+_KEPT_BY = {
+    "unfinished": "not yet ended",
+    "unfinished_steps": "ended with steps that are still going",
+    "retried": "needed by a retry that stays",
+}
+
+
 class Pruned(Reply):
     runs: int
     steps: int
     next_cursor: int | None = None
+    left: dict[str, int] = {}  # Runs that match and stay, by reason: `unfinished`, `unfinished_steps` or `retried`.
+
+    def add(self, batch: "Pruned") -> None:
+        self.runs, self.steps = self.runs + batch.runs, self.steps + batch.steps
+        self.left = dict(Counter(self.left) + Counter(batch.left))
+
+    def in_words(self) -> str:
+        erased = f"{_counted(self.runs, 'run')} with {_counted(self.steps, 'step')}."
+        reasons = ", ".join(f"{count:,} {_KEPT_BY.get(why, why)}" for why, count in sorted(self.left.items()))
+        return (
+            f"{erased} That leaves {_counted(sum(self.left.values()), 'matching run')}: {reasons}."
+            if reasons
+            else erased
+        )
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

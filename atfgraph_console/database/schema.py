@@ -1,6 +1,7 @@
 """Bring the database's schema to the one that this code is written for."""
 
 import contextlib
+import logging
 from collections.abc import Iterable, Iterator
 
 from django.core.management import call_command
@@ -18,9 +19,11 @@ _MIGRATION_LOCK = (1635018343, 2)
 def migrate() -> None:
     with migration_lock():
         executor = MigrationExecutor(connection)
+        _refuse_another_projects(executor)
         refuse_newer(executor.loader.applied_migrations, executor, "The database")
         if executor.migration_plan(executor.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, skip_checks=True)
+            _warn_of_faulty_policies()
     connection.close()
 
 
@@ -33,6 +36,29 @@ def migration_lock() -> Iterator[None]:
             yield
         finally:
             cursor.execute("SELECT pg_advisory_unlock(%s, %s)", _MIGRATION_LOCK)
+
+
+def _warn_of_faulty_policies() -> None:
+    from policies import review
+    from policies.models import AccessPolicy, RatePolicy
+
+    for fault in review.faults([*AccessPolicy.objects.all(), *RatePolicy.objects.all()]).values():
+        logging.getLogger("atfgraph.policies").warning("%s", fault)
+
+
+def _refuse_another_projects(executor: MigrationExecutor) -> None:
+    """The two would share their users, groups and sessions. One that we have already written to must still open."""
+    from django.contrib.auth.models import User  # Not before Django has been set up.
+
+    applied = executor.loader.applied_migrations
+    if ("policies", "0001_initial") in applied:
+        return
+    foreign = {app for app, _ in applied} - executor.loader.migrated_apps
+    if foreign or (("auth", "0001_initial") in applied and User.objects.exists()):
+        raise StartupError(
+            f"The database belongs to another Django project (it has {', '.join(sorted(foreign)) or 'users'}), whose "
+            "accounts would be mixed with atfgraph's; point ATFGRAPH_DATABASE_URL at a database of its own."
+        )
 
 
 def refuse_newer(applied: Iterable[Migration], executor: MigrationExecutor, what: str) -> None:

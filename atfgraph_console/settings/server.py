@@ -68,6 +68,7 @@ CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_BEAT_SCHEDULE = {
     # A sweep that has waited in the broker has been overtaken by a newer one.
     "sweep": {"task": "atfgraph.sweep", "schedule": SWEEP_SECONDS, "options": {"expires": 5}},
+    "bulk_actions": {"task": "atfgraph.bulk_actions", "schedule": 2.0, "options": {"expires": 5}},
 }
 if RETENTION_DAYS:
     _period = min(5.0, RETENTION_DAYS * 86_400)

@@ -6,12 +6,12 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
-from django.utils import timezone
 
 from atfgraph.wire.access import KeyRequest
-from policies.admin.base import ModelAdmin, actor
-from policies.keys import audit, revoke_key
+from policies.admin.audited import Audited
+from policies.keys import facts_of, revoke_key
 from policies.models import ApiKey
+from policies.models.audit import Facts
 from policies.sign_in import principal_in_admin
 
 _HELP = {
@@ -32,16 +32,16 @@ class ByRevocation(admin.SimpleListFilter):
 
 
 @admin.register(ApiKey)
-class KeyAdmin(ModelAdmin):
+class KeyAdmin(Audited):
+    noun, added = "key", "created"
     list_display = ["name", "role", "nodes", "status", "last_used_at", "expires_at", "created_at"]
     list_filter = ["role", ByRevocation]
     search_fields = ["name", "nodes"]
     fields = ["name", "role", "nodes", "expires_at"]
     actions = ["revoke"]
 
-    def status(self, key: ApiKey) -> str:
-        has_expired = key.expires_at is not None and key.expires_at <= timezone.now()
-        return "revoked" if key.revoked_at else "expired" if has_expired else "working"
+    def facts(self, row: Any) -> Facts:
+        return facts_of(row)
 
     def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
         return super().get_form(request, obj, change, help_texts=_HELP, **kwargs)
@@ -62,7 +62,6 @@ class KeyAdmin(ModelAdmin):
         else:
             obj.secret = obj.mint()
             obj.save()
-        audit(actor(request), "changed" if change else "created", obj)
 
     def response_add(self, request: HttpRequest, obj: Any, post_url_continue: str | None = None) -> HttpResponse:
         """In this reply, not in a message, which would put the secret in a cookie or the session."""

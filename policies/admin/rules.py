@@ -2,19 +2,29 @@
 
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
+from django.http import HttpRequest, HttpResponse
 
+from policies import review
 from policies.admin.audited import Audited
-from policies.editing import audit
+from policies.editing import facts_of
 from policies.models import AccessPolicy, RatePolicy
+from policies.models.audit import Facts
 
 
 class PolicyAdmin(Audited):
+    noun = "policy"
     search_fields = ["name", "caller", "target"]
     change_list_template = "admin/policy_list.html"
 
-    def audit(self, actor: str, action: str, row: Any) -> None:
-        audit(actor, action, row)
+    def facts(self, row: Any) -> Facts:
+        return facts_of(row)
+
+    def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
+        if request.method == "GET":
+            for warning in review.warnings(list(self.model.objects.all())).values():
+                messages.warning(request, warning)
+        return super().changelist_view(request, extra_context)
 
 
 @admin.register(AccessPolicy)

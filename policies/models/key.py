@@ -1,7 +1,9 @@
 """Secrets that stand for a caller. Only their digests are stored."""
 
 import hashlib
+import re
 import secrets
+from datetime import datetime
 from typing import Any, get_args
 
 from django.contrib.postgres.fields import ArrayField
@@ -11,10 +13,27 @@ from django.db import models, transaction
 from django.utils import timezone
 
 from atfgraph.wire.access import KEY_NAME_PATTERN, Role
+from atfgraph.wire.fields import NAME_PATTERN
 from policies.models.revision import Revision
 
 ROLES = [(role, role) for role in get_args(Role)]
 valid_name = RegexValidator(KEY_NAME_PATTERN, "Use letters, digits and _ . @ -, starting with a letter or digit.")
+
+
+def valid_labels(labels: list[str]) -> None:
+    for label in labels:
+        if not re.match(NAME_PATTERN, label):
+            raise ValidationError(
+                f'No node can be called "{label}". A label has only letters, digits, _ and -, and does not start '
+                "with a digit. Give each node by itself, with no glob."
+            )
+
+
+def valid_expiry(at: datetime) -> None:
+    if at <= timezone.now():
+        raise ValidationError("That time has passed. Choose a later one, or revoke a key to end it now.")
+    if at.year >= 9999:  # PostgreSQL would store a later year in UTC, which Python could not read back.
+        raise ValidationError("That is out of range. For a key that never expires, leave it out.")
 
 
 def digest_of(secret: str) -> str:
@@ -32,10 +51,10 @@ class ApiKey(models.Model):
 
     name = models.CharField(max_length=100, validators=[valid_name])
     role = models.CharField(max_length=20, choices=ROLES)
-    nodes = ArrayField(models.CharField(max_length=100), default=list, blank=True)
+    nodes = ArrayField(models.CharField(max_length=100), default=list, blank=True, validators=[valid_labels])
     digest = models.CharField(max_length=64, unique=True, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
-    expires_at = models.DateTimeField(null=True, blank=True)
+    expires_at = models.DateTimeField(null=True, blank=True, validators=[valid_expiry])
     last_used_at = models.DateTimeField(null=True, blank=True, editable=False)
     revoked_at = models.DateTimeField(null=True, blank=True, editable=False)
 
@@ -57,14 +76,20 @@ class ApiKey(models.Model):
         Revision.bump("keys")
 
     def clean(self) -> None:
+        if self.pk:  # Only its expiry can change.
+            return
         if (self.role == "worker") != bool(self.nodes):
             raise ValidationError(
                 {"nodes": "A worker key needs the labels that it serves, and no other role takes any."}
             )
-        if ApiKey.objects.filter(name=self.name, revoked_at=None).exclude(pk=self.pk).exists() and not self.revoked_at:
-            raise ValidationError(
-                {"name": f'There is already a key named "{self.name}". Revoke it, or choose another.'}
-            )
+        if ApiKey.objects.filter(name=self.name, revoked_at=None).exists():
+            taken = f'There is already a key named "{self.name}". Revoke it, or choose another.'
+            raise ValidationError({"name": ValidationError(taken, "unique")})
+
+    @property
+    def status(self) -> str:
+        has_expired = self.expires_at is not None and self.expires_at <= timezone.now()
+        return "revoked" if self.revoked_at else "expired" if has_expired else "working"
 
     def mint(self) -> str:
         """Give this key a new secret, and return it."""

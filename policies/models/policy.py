@@ -4,29 +4,52 @@ from typing import Any
 
 import msgspec
 from django.core.exceptions import ValidationError
-from django.core.validators import MinValueValidator, RegexValidator
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models.signals import post_delete, post_save
 
+from policies import keywords
 from policies.conditions import validator_for
 from policies.models.key import valid_name
 from policies.models.revision import Revision
+from policies.patterns import CALLERS, TARGETS
 
-valid_caller = RegexValidator(
-    r"^((key|node|user|schedule):\S+|[a-z]*[*?\[]\S*)\Z",
-    "A caller is key:NAME, node:LABEL, user:NAME or schedule:NAME, or a glob over them such as key:*.",
-)
-valid_target = RegexValidator(
-    r"^\S*[.:*?\[]\S*\Z", "A target is node.capability or memory:NAME, or a glob over them such as fares.*."
-)
+
+def valid_callers(text: str) -> None:
+    if fault := CALLERS.fault_in(text):
+        raise ValidationError(fault)
+
+
+def valid_targets(text: str) -> None:
+    if fault := TARGETS.fault_in(text):
+        raise ValidationError(fault)
+
+
+def valid_condition(text: str) -> None:
+    if not text.strip():
+        return
+    try:
+        validator_for(schema := msgspec.json.decode(text, type=dict))
+        fault = keywords.fault_in(schema)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        fault = f"This is not a JSON Schema: {error}"
+    if fault:
+        raise ValidationError(fault)
+
+
+def _between(least: float, most: int) -> list[Any]:
+    message = f"It must be from {least:,} to {most:,}."
+    return [MinValueValidator(least, message), MaxValueValidator(most, message)]
 
 
 class Policy(models.Model):
     name = models.CharField(max_length=100, unique=True, validators=[valid_name])
     caller = models.CharField(
-        max_length=255, default="*", validators=[valid_caller], help_text="Such as key:shop or node:*"
+        max_length=255, default="*", validators=[valid_callers], help_text="Such as key:shop, node:*"
     )
-    target = models.CharField(max_length=255, default="*", validators=[valid_target], help_text="Such as fares.*")
+    target = models.CharField(
+        max_length=255, default="*", validators=[valid_targets], help_text="Such as fares.*, trip.plan"
+    )
 
     class Meta:
         abstract = True
@@ -38,33 +61,29 @@ class Policy(models.Model):
     def clean(self) -> None:
         other = RatePolicy if isinstance(self, AccessPolicy) else AccessPolicy
         if other.objects.filter(name=self.name).exists():
-            raise ValidationError({"name": f"That is the name of one of the {other._meta.verbose_name_plural}."})
+            taken = f"That is the name of one of the {other._meta.verbose_name_plural}."
+            raise ValidationError({"name": ValidationError(taken, "unique")})
 
 
 class AccessPolicy(Policy):
     effect = models.CharField(max_length=5, choices=[("allow", "allow"), ("deny", "deny")])
     input_schema = models.TextField(
-        blank=True, help_text="A JSON Schema. The rule then covers only inputs that fit it."
+        blank=True,
+        validators=[valid_condition],
+        help_text="A JSON Schema. The rule then covers only inputs that fit it. Such as "
+        '{"properties": {"amount": {"maximum": 100}}, "required": ["amount"]}',
     )
 
     class Meta(Policy.Meta):
         abstract = False
         verbose_name_plural = "access policies"
 
-    def clean(self) -> None:
-        super().clean()
-        if self.input_schema.strip():
-            try:
-                validator_for(msgspec.json.decode(self.input_schema, type=dict))
-            except (ValueError, msgspec.DecodeError, RecursionError) as error:
-                raise ValidationError({"input_schema": f"This is not a JSON Schema: {error}"}) from None
-
 
 class RatePolicy(Policy):
-    rate = models.FloatField(validators=[MinValueValidator(0.001)], help_text="Calls in each period.")
-    per = models.FloatField(default=1, validators=[MinValueValidator(0.001)], help_text="The period, in seconds.")
+    rate = models.FloatField(validators=_between(0.001, 10**9), help_text="Calls in each period.")
+    per = models.FloatField(default=1, validators=_between(0.001, 10**8), help_text="The period, in seconds.")
     burst = models.IntegerField(
-        null=True, blank=True, validators=[MinValueValidator(1)], help_text="How many may come at once; else the rate."
+        null=True, blank=True, validators=_between(1, 10**9), help_text="How many may come at once; else the rate."
     )
     shared = models.BooleanField(default=False, help_text="One allowance for all callers, not one for each.")
 

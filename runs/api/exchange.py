@@ -16,7 +16,7 @@ from atfgraph.wire import frames
 from atfgraph.wire.operations import OPERATIONS
 from atfgraph.wire.payload import FRAME_BYTES, FRAME_ITEMS
 from runs.operations import Peer, perform
-from runs.operations.table import check_role
+from runs.operations.refusals import check_role
 
 logger = logging.getLogger("atfgraph.api")
 
@@ -85,7 +85,7 @@ class Exchange:
                 operation = OPERATIONS.get(asked.op)
                 if operation is None:
                     raise APIError(f"There is no operation {asked.op[:100]!r}.", code="unknown_operation")
-                check_role(self.peer.principal, operation)
+                check_role(self.peer, operation)
                 future = perform(self.peer, operation, operation.decode_request(asked.request))
             except Exception as error:
                 self._refuse(asked.id, error)

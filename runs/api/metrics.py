@@ -8,6 +8,7 @@ from atfgraph.errors import AccessDenied, APIError
 from policies.orm import on_page_thread
 from runs.api.endpoints import with_key
 from runs.operations import Peer
+from runs.operations.refusals import denied
 
 _one_at_a_time = asyncio.Lock()  # Scrapes queue for the tally's row, and must not each hold a thread meanwhile.
 
@@ -15,10 +16,11 @@ _one_at_a_time = asyncio.Lock()  # Scrapes queue for the tally's row, and must n
 @with_key
 async def metrics(request: HttpRequest, peer: Peer) -> HttpResponse:
     if not peer.principal.sees_all_runs:
-        raise AccessDenied(
+        error = AccessDenied(
             f"{peer.principal.caller} has the role {peer.principal.role}, and /metrics is about everyone's runs. "
             "Make a key for it with `atfg key create prometheus --role viewer`."
         )
+        raise denied(peer, "metrics", error)
     if request.method not in ("GET", "HEAD"):
         raise APIError("/metrics is read with GET.", code="method_not_allowed", status=405)
 

@@ -111,9 +111,9 @@ def _describe_request(route: dict[str, Any], request: dict[str, Any], path: str,
             # A query leaves a parameter out where JSON would say null.
             plain = next((each for each in schema.get("anyOf", ()) if each != {"type": "null"}), schema)
             where = "path" if is_in_path else "query"
-            route["parameters"].append(
-                {"name": name, "in": where, "required": name in request["required"], "schema": plain}
-            )
+            is_required = is_in_path or name in request["required"]
+            plain = {key: value for key, value in plain.items() if not (is_required and key == "default")}
+            route["parameters"].append({"name": name, "in": where, "required": is_required, "schema": plain})
         if has_body and not is_in_path:
             body[name] = schema
     if body:

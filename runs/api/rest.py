@@ -21,7 +21,7 @@ from runs.api.exchange import checked_json, refusal_for
 from runs.api.streams import EVENT_STREAM, batch_reply, event_stream, performed
 from runs.operations import Peer, authenticate, perform
 from runs.operations.peer import unauthenticated
-from runs.operations.table import check_role
+from runs.operations.refusals import check_role
 
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -63,15 +63,18 @@ def _view(operation: Operation[Any, Any]) -> Callable[..., Awaitable[HttpRespons
     types = {field.name: field.type for field in msgspec.structs.fields(operation.request)}
 
     def from_query(name: str, values: list[str]) -> Any:
+        kind = types.get(name, str)
+        is_list = get_origin(kind) is list
+        if len(values) > 1 and not is_list:
+            raise APIError(f"The query parameter {name} takes one value, and was given {len(values)}.")
         try:
-            kind = types.get(name, str)
-            return msgspec.convert(values if get_origin(kind) is list else values[-1], kind, strict=False)
+            return msgspec.convert(values if is_list else values[0], kind, strict=False)
         except msgspec.ValidationError as error:
             raise APIError(f"The query parameter {name} is invalid: {error}.") from None
 
     async def view(request: HttpRequest, **from_path: str) -> HttpResponseBase:
         peer: Peer = request.auth  # type: ignore[attr-defined]
-        check_role(peer.principal, operation)
+        check_role(peer, operation)
         fields: dict[str, Any] = _decode_fields(checked_json(request.body)) if request.body else {}
         fields |= {name: from_query(name, values) for name, values in request.GET.lists()} | from_path
         asked = operation.decode_request(frames.encode(fields))

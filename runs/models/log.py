@@ -121,3 +121,15 @@ class GuardrailFailure(models.Model):
 
     def __str__(self) -> str:
         return f"{self.rule} ({self.phase})"
+
+
+class ErasedRetry(models.Model):
+    """Marks a run whose retry has been erased. Its work would otherwise seem never to have been done again."""
+
+    retry_of = models.UUIDField(primary_key=True)
+
+    class Meta:
+        verbose_name_plural = "erased retries"
+
+    def __str__(self) -> str:
+        return str(self.retry_of)

@@ -5,22 +5,28 @@ from collections.abc import Awaitable
 
 import msgspec
 
-from atfgraph.errors import AccessDenied, InvalidPayload
+from atfgraph.errors import AccessDenied, APIError, InvalidPayload
 from atfgraph.wire import payload
 from atfgraph.wire.policies import Verdict
 from atfgraph.wire.steps import Step
 from nodes.registry import Route
-from policies.rulebook import Standing
+from policies.models.audit import Refusal
+from policies.rulebook import Allowance, Standing
 from runs.engine.creating import NewChild, NewStep
 from runs.engine.payloads import INLINE_BYTES
 from runs.engine.service import Service
 from runs.engine.spending import Spend
+from runs.operations.refusals import note_refusal
+
+
+def require_object(input: msgspec.Raw) -> None:
+    if memoryview(input)[0] != ord("{"):
+        raise InvalidPayload("The input must be a JSON object, whose keys are the handler's parameters.")
 
 
 def admit(step: NewStep, version: str | None) -> Awaitable[Step]:
     service = step.service
-    if memoryview(step.input)[0] != ord("{"):
-        raise InvalidPayload("The input must be a JSON object, whose keys are the handler's parameters.")
+    require_object(step.input)
     route = service.registry.find(step.target, version)
     above = step.grant.lineage if isinstance(step, NewChild) else None
     if (
@@ -48,13 +54,32 @@ async def _admit_with_care(step: NewStep, version: str | None) -> Step:
                 if isinstance(step, NewChild):
                     step.hold_for_rate()
                 else:
-                    await service.rates.admit_root(step.caller, step.target, allowances)
+                    await _pass_rates(step, allowances)
         service.engine.apply(step)
     answer: Step = await step.future
     return answer
 
 
+async def _pass_rates(root: NewStep, allowances: list[Allowance]) -> None:
+    try:
+        await root.service.rates.admit_root(root.caller, root.target, allowances)
+    except APIError as error:
+        if error.code == "rate_limited":
+            note_refusal(root.service, Refusal(root.caller, "call.rate_limited", root.target, error.message))
+        raise
+
+
 async def permitted_route(service: Service, caller: str, target: str, version: str | None, input: msgspec.Raw) -> Route:
+    route, verdict = await judge_call(service, caller, target, version, input)
+    await require(service, caller, target, verdict)
+    assert route is not None
+    return route
+
+
+async def judge_call(
+    service: Service, caller: str, target: str, version: str | None, input: msgspec.Raw
+) -> tuple[Route | None, Verdict]:
+    """Only a caller that may call a target is told that it does not exist."""
     route = service.registry.find(target, version)
     if route is None:
         await service.pulse.beat()  # It may have registered a moment ago, on another server.
@@ -62,9 +87,7 @@ async def permitted_route(service: Service, caller: str, target: str, version: s
     standing = service.rules.standing(caller, target)
     if route is None and standing.may_call:
         raise service.registry.unknown(target, version, lambda each: service.rules.standing(caller, each).may_call)
-    await require(service, caller, target, await judge(standing, route, input))
-    assert route is not None
-    return route
+    return route, await judge(standing, route, input)
 
 
 async def judge(standing: Standing, route: Route | None, input: msgspec.Raw) -> Verdict:

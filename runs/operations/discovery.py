@@ -10,10 +10,8 @@ from atfgraph import __version__
 from atfgraph.errors import AccessDenied, APIError
 from atfgraph.wire.access import PROTOCOL, Greeting, Hello
 from atfgraph.wire.nodes import Capabilities, Capability, ListCapabilities
-from atfgraph.wire.policies import CheckPolicy, Verdict
 from policies.orm import in_thread
 from runs.models import Lease, QueueEntry, Step
-from runs.operations.admission import judge
 from runs.operations.leases import find_grant
 from runs.operations.peer import Peer
 
@@ -83,10 +81,3 @@ async def list_capabilities(peer: Peer, request: ListCapabilities) -> Capabiliti
         for route in routes[request.cursor : end]
     ]
     return Capabilities(items, end if end < len(routes) else None)
-
-
-async def check_policy(peer: Peer, request: CheckPolicy) -> Verdict:
-    service = peer.service
-    await service.pulse.beat()
-    route = service.registry.find(request.target, request.version)
-    return await judge(service.rules.standing(request.caller, request.target), route, request.input)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from atfgraph.errors import APIError, ConflictError
+from atfgraph.wire.ids import derived_id
 from atfgraph.wire.steps import Retry, Step, Submit
 from atfgraph.wire.usage import Budget
 from policies.orm import in_thread
@@ -10,9 +11,11 @@ from runs import models
 from runs.engine.change import Sequel
 from runs.engine.creating import NewRoot
 from runs.engine.grants import Lineage, lineage_from
+from runs.engine.reading import no_such_step
 from runs.operations.admission import admit, permitted_route
 from runs.operations.peer import Peer
 from runs.operations.visibility import visible_step
+from runs.retries import successors
 
 
 class _NewRetry(NewRoot):
@@ -27,7 +30,17 @@ def _leavings(root_id: str) -> tuple[models.Step, Budget | None]:
         .values_list("max_tokens", "max_cost", "max_model_calls", "max_steps")
         .first()
     )
-    return models.Step.objects.get(id=root_id), Budget(*limits) if limits else None
+    if (root := models.Step.objects.filter(id=root_id).first()) is None:
+        raise no_such_step(root_id)  # It has just been erased.
+    return root, Budget(*limits) if limits else None
+
+
+def _refuse_if_retried(root_id: str) -> None:
+    if successor := successors([root_id]).get(root_id):
+        as_run = (
+            f"as run {successor['id']}, which is {successor['state']}" if successor["id"] else "by a run since erased"
+        )
+        raise ConflictError(f"Run {root_id} has been retried already, {as_run}.", code="already_retried")
 
 
 async def retry(peer: Peer, request: Retry) -> Step:
@@ -38,6 +51,8 @@ async def retry(peer: Peer, request: Retry) -> Step:
         raise APIError(f"Only a whole run can be retried. This step belongs to run {step.root_id}.")
     if not step.is_finished:
         raise ConflictError(f"Run {step.id} has not ended. Cancel it first.", code="run_unfinished")
+    if request.once:
+        await in_thread(_refuse_if_retried, step.id)
     old, budget = await in_thread(_leavings, step.id)
     input = await service.steps.input_of(step.id)
     if asker != step.owner:
@@ -45,7 +60,8 @@ async def retry(peer: Peer, request: Retry) -> Step:
     asked = Submit(
         step.target, input, session_id=step.session_id, priority=step.priority, labels=step.labels, budget=budget
     )
-    asked.request_id = request.request_id
+    # Two that both found no retry name the same new run, and so make one.
+    asked.request_id = derived_id("retry", step.id, near=step.id) if request.once else request.request_id
     root = _NewRetry(service, step.owner, asked)
     root.key, root.extras["retry_of"] = str(old.key), step.id
     root.lineage = Lineage(

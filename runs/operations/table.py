@@ -6,7 +6,6 @@ from typing import Any
 
 from django.conf import settings
 
-from atfgraph.errors import AccessDenied
 from atfgraph.wire import operations as ops
 from atfgraph.wire.operations import A, Operation, Q
 from nodes import pauses, registration, waking
@@ -16,6 +15,7 @@ from policies.principal import Principal
 from runs.operations import (
     approvals,
     attempts,
+    bulk,
     cancel,
     discovery,
     erasure,
@@ -25,11 +25,13 @@ from runs.operations import (
     moving,
     retry,
     submit,
+    trying,
     waits,
     workers,
 )
 from runs.operations.load import MOST_WAITS, overloaded
 from runs.operations.peer import Peer
+from runs.operations.refusals import audited, check_role
 
 
 def _stored(function: Callable[[Principal, Q], A]) -> Callable[[Peer, Q], Awaitable[A]]:
@@ -50,16 +52,21 @@ _FUNCTIONS: dict[Operation[Any, Any], Callable[[Peer, Any], Awaitable[Any]]] = {
     ops.GET_STEP: inspection.get_step,
     ops.GET_PATH: inspection.get_path,
     ops.LIST_EVENTS: events.list_events,
-    ops.CANCEL: cancel.cancel,
+    ops.CANCEL: audited(ops.CANCEL, cancel.cancel),
     ops.GET_USAGE: inspection.get_usage,
-    ops.SIGNAL: waits.signal,
+    ops.SIGNAL: audited(ops.SIGNAL, waits.signal),
     ops.RETRY: retry.retry,
+    ops.COUNT_BULK: bulk.count,
+    ops.START_BULK: bulk.start,
+    ops.STOP_BULK: bulk.stop,
+    ops.GET_BULK: bulk.get,
+    ops.LIST_BULK_RUNS: bulk.list_runs,
     ops.LIST_APPROVALS: approvals.list_approvals,
-    ops.DECIDE: approvals.decide,
-    ops.DELETE_SESSION: erasure.delete_session,
+    ops.DECIDE: audited(ops.DECIDE, approvals.decide),
+    ops.DELETE_SESSION: audited(ops.DELETE_SESSION, erasure.delete_session),
     ops.LIST_RUNS: inspection.list_runs,
     ops.LIST_CAPABILITIES: discovery.list_capabilities,
-    ops.REGISTER_WORKER: _stored(registration.register_worker),
+    ops.REGISTER_WORKER: audited(ops.REGISTER_WORKER, _stored(registration.register_worker)),
     ops.CLAIM: workers.claim,
     ops.RENEW: workers.renew,
     ops.LEAVE: workers.leave,
@@ -91,7 +98,7 @@ _FUNCTIONS: dict[Operation[Any, Any], Callable[[Peer, Any], Awaitable[Any]]] = {
     ops.ADD_RATE_POLICY: _stored(editing.add_policy),
     ops.LIST_POLICIES: _stored(editing.list_policies),
     ops.REMOVE_POLICY: _stored(editing.remove_policy),
-    ops.CHECK_POLICY: discovery.check_policy,
+    ops.CHECK_POLICY: trying.check_policy,
     ops.LIST_AUDIT: _stored(editing.list_audit),
     ops.CREATE_KEY: _stored(keys.create_key),
     ops.LIST_KEYS: _stored(keys.list_keys),
@@ -100,17 +107,9 @@ _FUNCTIONS: dict[Operation[Any, Any], Callable[[Peer, Any], Awaitable[Any]]] = {
 }
 
 
-def check_role(principal: Principal, operation: Operation[Any, Any]) -> None:
-    if principal.role not in operation.roles:
-        raise AccessDenied(
-            f"{principal.caller} has the role {principal.role}, and {operation.name} needs "
-            f"{' or '.join(sorted(operation.roles))}."
-        )
-
-
 def perform(peer: Peer, operation: Operation[Q, A], request: Q) -> asyncio.Future[A]:
     """Raises `APIError`, at once or through the future."""
-    check_role(peer.principal, operation)
+    check_role(peer, operation)
     if len(peer.service.watch) >= MOST_WAITS and bool(getattr(request, "wait", None)) and operation is not ops.CLAIM:
         raise overloaded()
     if field := operation.payload_field:

@@ -11,8 +11,8 @@ from django.utils.cache import add_never_cache_headers
 from django_htmx.http import HttpResponseClientRefresh
 
 from atfgraph.errors import APIError
+from policies.callers import principal_of_user
 from policies.orm import on_page_thread
-from policies.sign_in import principal_of_user
 from runs.engine.service import serving
 from runs.operations import Peer
 

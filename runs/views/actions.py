@@ -31,7 +31,7 @@ async def cancel(request: HttpRequest, peer: Peer, step_id: UUID) -> HttpRespons
 @require_POST
 @console_view
 async def retry(request: HttpRequest, peer: Peer, step_id: UUID) -> HttpResponse:
-    asked = Retry(str(step_id), failed_descendants="descendants" in request.GET)
+    asked = Retry(str(step_id), failed_descendants="descendants" in request.GET, once=True)
     return HttpResponseClientRedirect(reverse("runs:run", args=[(await perform(peer, ops.RETRY, asked)).id]))
 
 
@@ -55,5 +55,5 @@ async def pause(request: HttpRequest, peer: Peer, is_paused: bool) -> HttpRespon
 @console_view
 async def erase_session(request: HttpRequest, peer: Peer) -> HttpResponse:
     fields = {"session_id": request.GET.get("id"), "owner": request.GET.get("caller")}
-    await perform(peer, ops.DELETE_SESSION, checked(DeleteSession, fields))
-    return HttpResponseClientRedirect(reverse("runs:sessions"))
+    erased = await perform(peer, ops.DELETE_SESSION, checked(DeleteSession, fields))
+    return HttpResponseClientRedirect(reverse("runs:sessions", query={"erased": erased.runs}))

@@ -1,99 +1,64 @@
-"""Cancel or retry many runs, a batch to a request, so that the page can show progress and stop."""
+"""Ask about cancelling or retrying many runs, and show how far the server has got with them."""
 
-import asyncio
-from typing import Literal
+from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, QueryDict
-from django.views.decorators.http import require_POST
+from django.views.decorators.http import require_GET, require_POST
+from django_htmx.http import HTMX_STOP_POLLING
 
-from atfgraph.errors import APIError
 from atfgraph.wire import operations as ops
-from atfgraph.wire.fields import Count, Id, Position, Prose, Request
-from atfgraph.wire.ids import derived_id, new_id
-from atfgraph.wire.steps import Cancel, Retry
+from atfgraph.wire.bulk import BulkAction, BulkRequest, CountBulk
 from policies.orm import on_page_thread
 from policies.principal import Principal
-from runs.models import Step
+from runs import bulk_actions
 from runs.operations import Peer, perform
-from runs.operations.table import check_role
-from runs.queries import unfinished_ids
 from runs.views.access import console_view
 from runs.views.drawing import page
 from runs.views.filters import Filters
 from runs.views.parameters import checked
 
-_A_BATCH = 100
-
-
-class Job(Request):
-    """All that there is to know of it travels with each request. It has a `token` once it has been counted."""
-
-    action: Literal["cancel", "retry"]
-    scope: Literal["selected", "matching"]
-    run: list[Id] = []
-    filters: Prose = ""
-    token: Id | None = None
-    before: Position = 2**62
-    total: Count = 0
-    done: Count = 0
-    refused: Count = 0
-    reason: Prose = ""
-
-
-def _remaining(job: Job, principal: Principal) -> QuerySet[Step]:
-    filters = Filters(QueryDict(job.filters if job.scope == "matching" else ""))
-    runs = filters.runs(principal).filter(number__lt=job.before)
-    if job.scope == "selected":
-        runs = runs.filter(id__in=job.run)
-    if job.action == "cancel":
-        return runs.filter(id__in=unfinished_ids())
-    if job.scope == "selected" or filters.given.get("status") == "completed":
-        return runs.filter(finished_at__isnull=False)
-    return runs.filter(finished_at__isnull=False, error__isnull=False)
-
-
-def _count(job: Job, principal: Principal) -> None:
-    """Runs that start after this, retries among them, are not part of the job."""
-    job.before = (_remaining(job, principal).values_list("number", flat=True).first() or 0) + 1
-    job.total, job.token = _remaining(job, principal).count(), new_id()
-
-
-async def _do_batch(job: Job, peer: Peer) -> bool:
-    """Return whether there is more to do."""
-
-    async def act(run_id: str) -> None:
-        try:
-            if job.action == "cancel":
-                await perform(peer, ops.CANCEL, Cancel(run_id))
-            else:
-                request_id = derived_id("retry", str(job.token), run_id, near=job.token)
-                await perform(peer, ops.RETRY, Retry(run_id, failed_descendants=run_id in whole, request_id=request_id))
-            job.done += 1
-        except APIError as error:
-            job.refused, job.reason = job.refused + 1, job.reason or error.message
-
-    batch = await on_page_thread(
-        lambda: list(_remaining(job, peer.principal).values_list("id", "number", "state")[: _A_BATCH + 1])
-    )
-    whole = {str(run_id) for run_id, _, state in batch if state == "completed"}
-    await asyncio.gather(*(act(str(run_id)) for run_id, _, _ in batch[:_A_BATCH]))
-    if len(batch) > _A_BATCH:
-        job.before = batch[_A_BATCH - 1][1]
-    return len(batch) > _A_BATCH
+_MOST_SHOWN = 5
 
 
 @require_POST
 @console_view
-async def bulk(request: HttpRequest, peer: Peer) -> HttpResponse:
-    fields = {name: request.POST.get(name) for name in Job.__struct_fields__} | {"run": request.POST.getlist("run")}
-    job = checked(Job, fields)
-    check_role(peer.principal, ops.CANCEL if job.action == "cancel" else ops.RETRY)
-    if job.token is None:
-        await on_page_thread(_count, job, peer.principal)
-        stage = "asking" if job.total else "nothing"
-    else:
-        stage = "going" if await _do_batch(job, peer) else "ended"
-    carried = [(name, getattr(job, name)) for name in Job.__struct_fields__ if name != "run"]
-    context = {"job": job, "stage": stage, "carried": carried + [("run", each) for each in job.run]}
-    return await page(request, "runs/partials/bulk.html", context)
+async def count(request: HttpRequest, peer: Peer) -> HttpResponse:
+    """The filters are those in the form, which the list may not have caught up with."""
+    is_selection = request.POST.get("scope") != "matching"
+    fields = {
+        "action": request.POST.get("action"),
+        "filter": await on_page_thread(Filters(QueryDict() if is_selection else request.POST).wanted),
+        "run_ids": request.POST.getlist("run") if is_selection else None,
+    }
+    bulk = await perform(peer, ops.COUNT_BULK, checked(CountBulk, fields))
+    return await page(request, "runs/partials/bulk_question.html", {"bulk": bulk})
+
+
+@require_POST
+@console_view
+async def start(request: HttpRequest, peer: Peer, bulk_id: UUID) -> HttpResponse:
+    bulk = await perform(peer, ops.START_BULK, BulkRequest(str(bulk_id)))
+    return await page(request, "runs/partials/bulk_action.html", {"bulk": bulk})
+
+
+@require_POST
+@console_view
+async def stop(request: HttpRequest, peer: Peer, bulk_id: UUID) -> HttpResponse:
+    await perform(peer, ops.STOP_BULK, BulkRequest(str(bulk_id)))
+    return HttpResponse(status=204)
+
+
+@require_GET
+@console_view
+async def progress(request: HttpRequest, peer: Peer, bulk_id: UUID) -> HttpResponse:
+    bulk = await perform(peer, ops.GET_BULK, BulkRequest(str(bulk_id)))
+    status = HTMX_STOP_POLLING if bulk.has_ended else 200
+    return await page(request, "runs/partials/bulk_progress.html", {"bulk": bulk}, status)
+
+
+def worth_showing(principal: Principal) -> list[BulkAction]:
+    """Those under way, and this person's own that ended while no page was watching."""
+    unheard_of = Q(state__in=("finished", "stopped"), caller=principal.caller, is_reported=False)
+    found = bulk_actions.visible(principal).filter(Q(state="running") | unheard_of).order_by("-created_at")
+    return [bulk_actions.shown(bulk) for bulk in found[:_MOST_SHOWN]]

@@ -2,20 +2,15 @@
 
 import re
 from datetime import UTC, datetime
-from uuid import UUID
 
-from django.db.models import QuerySet
 from django.http import QueryDict
 from django.utils.dateparse import parse_datetime
 from django.utils.http import urlencode
 
 from atfgraph.durations import as_span, read_duration
 from atfgraph.errors import APIError
-from atfgraph.wire.steps import RunFilter
+from atfgraph.wire.steps import ID_PREFIX_PATTERN, RunFilter
 from nodes.models import database_time
-from policies.principal import Principal
-from runs.models import Step
-from runs.queries import matching_runs
 from runs.views.parameters import checked
 
 NAMES = ("status", "target", "node", "session", "caller", "label", "guardrail", "since", "until", "id")
@@ -26,22 +21,26 @@ PERIODS = {
     "7d": "Last 7 days",
     "30d": "Last 30 days",
 }
-_MOST_WITH_A_PREFIX = 1000
 
 
 class Filters:
     def __init__(self, query: QueryDict) -> None:
-        self.given = {name: value for name in NAMES if (value := query.get(name, "").strip())}
-        self.query = urlencode(self.given)
+        values = {name: list(dict.fromkeys(filter(None, map(str.strip, query.getlist(name))))) for name in NAMES}
+        self.given = {name: each[0] for name, each in values.items() if each}
+        self.labels = values["label"]
+        self.query = urlencode(values, doseq=True)
+        self._repeated = [name for name, each in values.items() if len(each) > 1 and name != "label"]
 
-    def runs(self, principal: Principal) -> QuerySet[Step]:
+    def wanted(self) -> RunFilter:
         given = self.given
-        fields = {name: given.get(name) for name in ("status", "target", "node", "guardrail")}
+        if self._repeated:
+            raise APIError(f"The filter {self._repeated[0]} takes one value. Only label can be given more than once.")
+        if "id" in given and not re.match(ID_PREFIX_PATTERN, given["id"]):
+            raise APIError(f'"{given["id"]}" is not an id, or the start of one.')
+        fields = {name: given.get(name) for name in ("status", "target", "node", "guardrail", "id")}
         times = {name: _time(given[name]) for name in ("since", "until") if name in given}
-        others = {"session_id": given.get("session"), "owner": given.get("caller")}
-        labels = {"label": [given["label"]] if "label" in given else []}
-        runs = matching_runs(principal, checked(RunFilter, fields | times | others | labels))
-        return runs.filter(id__in=_roots_holding(given["id"])) if "id" in given else runs
+        others = {"session_id": given.get("session"), "owner": given.get("caller"), "label": self.labels}
+        return checked(RunFilter, fields | times | others)
 
 
 def _time(text: str) -> datetime:
@@ -53,12 +52,3 @@ def _time(text: str) -> datetime:
     except ValueError:
         pass
     raise APIError(f'"{text}" is not a time. Use one such as 2h, 7d or 2027-03-12T09:30.')
-
-
-def _roots_holding(prefix: str) -> list[UUID]:
-    """The start of the id of any step finds its run."""
-    digits = prefix.replace("-", "")
-    if not re.fullmatch(r"[0-9a-fA-F]{1,32}", digits):
-        raise APIError(f'"{prefix}" is not an id, or the start of one.')
-    steps = Step.objects.filter(id__range=(UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))))
-    return list(set(steps.order_by("-id").values_list("root_id", flat=True)[:_MOST_WITH_A_PREFIX]))

@@ -17,9 +17,9 @@ from django.db import DatabaseError
 
 from atfgraph.errors import APIError
 from atfgraph.wire.fields import Id
+from policies.callers import principal_of_user
 from policies.orm import on_page_thread
 from policies.principal import Principal
-from policies.sign_in import principal_of_user
 from runs.engine.service import Service, serving
 from runs.views.feeds import Feed, Feeds
 from runs.views.parameters import MOST_HELD

@@ -20,6 +20,7 @@ from runs.models import Event, Step, Wait
 from runs.operations import Peer
 from runs.operations.inspection import path_steps, runs_of
 from runs.operations.visibility import visible_step
+from runs.retries import successors
 from runs.views.access import console_view
 from runs.views.approvals import approval_cards
 from runs.views.drawing import Context, page
@@ -89,6 +90,7 @@ async def run(request: HttpRequest, peer: Peer, step_id: UUID) -> HttpResponse:
             "root": root,
             "holdup": reasons.get(root.id),
             "retries": Step.objects.filter(retry_of=root.id).order_by("-number").values_list("id", flat=True)[:5],
+            "successor": successors([root.id]).get(root.id) if root.is_finished else None,
             "failure_count": len(outline.failures),
             "approvals": cards,
             "rows": rows,

@@ -12,7 +12,10 @@ from policies.orm import on_page_thread
 from runs.models import GuardrailFailure
 from runs.operations import Peer
 from runs.operations.inspection import runs_of
+from runs.queries import matching_runs
+from runs.retries import successors
 from runs.views.access import console_view
+from runs.views.bulk import worth_showing
 from runs.views.causes import causes
 from runs.views.charts import Chart, run_charts
 from runs.views.costly import shared
@@ -31,7 +34,7 @@ async def runs(request: HttpRequest, peer: Peer) -> HttpResponse:
     filters, before, problem = Filters(request.GET), number_in(request.GET, "before"), None
 
     def find() -> tuple[list[tuple[str, int]], list[Chart]]:
-        matching = filters.runs(peer.principal)
+        matching = matching_runs(peer.principal, filters.wanted())
         older = matching if before is None else matching.filter(number__lt=before)
         found = [(str(run_id), number) for run_id, number in older.values_list("id", "number")[: _A_PAGE + 1]]
         return found, shared(f"charts {filters.query}", lambda: run_charts(matching)) if found else []
@@ -50,8 +53,11 @@ async def runs(request: HttpRequest, peer: Peer) -> HttpResponse:
         failures = GuardrailFailure.objects.filter(root_id__in=run_ids).order_by("root_id", "id").distinct("root_id")
         refusals = {str(each.root_id): each for each in failures}
         targets = sorted({route.target for route in peer.service.registry.routes("*")})
+        retried = successors(run.id for run in items if run.is_finished)
         return {
-            "rows": [(run, reasons.get(run.id, run), refusals.get(run.id)) for run in items],
+            "rows": [(run, reasons.get(run.id, run), refusals.get(run.id), retried.get(run.id)) for run in items],
+            # A live copy is shared between people, and the page keeps its own of these.
+            "bulk_actions": [] if "X-Refresh" in request.headers else worth_showing(peer.principal),
             "older": found[_A_PAGE - 1][1] if len(found) > _A_PAGE else None,
             "before": before,
             "charts": charts,

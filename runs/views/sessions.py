@@ -14,7 +14,7 @@ from runs.operations.memory import session_scope
 from runs.views.access import console_view
 from runs.views.drawing import Context, page
 from runs.views.memory import items_in
-from runs.views.parameters import checked
+from runs.views.parameters import checked, number_in
 from runs.views.payloads import inputs_and_results, payload_of
 
 _MOST_TURNS_READ, _MOST_SESSIONS, _TURNS_A_PAGE = 1000, 50, 20
@@ -33,7 +33,8 @@ async def sessions(request: HttpRequest, peer: Peer) -> HttpResponse:
         for turn in recent:
             found.setdefault((turn["owner"], turn["session_id"]), {**turn, "turns": 0})["turns"] += 1
         is_cut = len(recent) == _MOST_TURNS_READ or len(found) > _MOST_SESSIONS
-        return {"sessions": list(found.values())[:_MOST_SESSIONS], "wanted": wanted, "is_cut": is_cut}
+        shown, erased = list(found.values())[:_MOST_SESSIONS], number_in(request.GET, "erased")
+        return {"sessions": shown, "wanted": wanted, "is_cut": is_cut, "erased": erased}
 
     return await page(request, "runs/sessions.html", context)
 

@@ -11,7 +11,7 @@ from atfgraph.wire.ids import new_id
 from atfgraph.wire.steps import StepRequest, Submit
 from policies.orm import on_page_thread
 from runs.operations import Peer, perform
-from runs.operations.table import check_role
+from runs.operations.refusals import check_role
 from runs.operations.visibility import visible_step
 from runs.views.access import console_view
 from runs.views.drawing import page
@@ -24,7 +24,7 @@ _MOST_BYTES_INDENTED = 50_000
 @require_http_methods(["GET", "POST"])
 @console_view
 async def start(request: HttpRequest, peer: Peer, target: str) -> HttpResponse:
-    check_role(peer.principal, ops.SUBMIT)
+    check_role(peer, ops.SUBMIT)
     registry, version = peer.service.registry, request.GET.get("version")
     if (route := registry.find(target, version)) is None:
         raise registry.unknown(target, version)

@@ -1,4 +1,4 @@
-"""The admin's form that explains what the policies would do with a call, without making it."""
+"""The admin's form that explains what would happen to a call, without making it."""
 
 import msgspec
 from django import forms
@@ -9,10 +9,9 @@ from django.views.decorators.http import require_http_methods
 from atfgraph.errors import APIError
 from atfgraph.wire import operations as ops
 from atfgraph.wire.policies import CheckPolicy
-from policies.models.policy import valid_caller
 from policies.orm import on_page_thread
 from runs.operations import Peer, perform
-from runs.operations.table import check_role
+from runs.operations.refusals import check_role
 from runs.views.access import console_view
 from runs.views.drawing import page
 from runs.views.input_form import JsonField
@@ -20,7 +19,7 @@ from runs.views.parameters import checked
 
 
 class CallForm(forms.Form):
-    caller = forms.CharField(validators=[valid_caller], help_text="Such as key:shop or node:trip")
+    caller = forms.CharField(help_text="Such as key:shop or node:trip")
     target = forms.CharField(help_text="Such as fares.search")
     input = JsonField(is_object=True, required=False, initial="{}")
 
@@ -28,7 +27,7 @@ class CallForm(forms.Form):
 @require_http_methods(["GET", "POST"])
 @console_view
 async def try_call(request: HttpRequest, peer: Peer) -> HttpResponse:
-    check_role(peer.principal, ops.CHECK_POLICY)
+    check_role(peer, ops.CHECK_POLICY)
     form, verdict = await on_page_thread(lambda: CallForm(request.POST or None)), None
     if await on_page_thread(form.is_valid):
         try:

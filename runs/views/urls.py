@@ -7,7 +7,10 @@ from runs.views import actions, approvals, bulk, downloads, nodes, run, runs, sc
 app_name = "runs"
 urlpatterns = [
     path("runs/", runs.runs, name="list"),
-    path("runs/bulk/", bulk.bulk, name="bulk"),
+    path("runs/bulk/", bulk.count, name="bulk"),
+    path("runs/bulk/<uuid:bulk_id>/", bulk.progress, name="bulk-progress"),
+    path("runs/bulk/<uuid:bulk_id>/start/", bulk.start, name="bulk-start"),
+    path("runs/bulk/<uuid:bulk_id>/stop/", bulk.stop, name="bulk-stop"),
     path("runs/<uuid:step_id>/", run.run, name="run"),
     path("runs/<uuid:step_id>/cancel/", actions.cancel, name="cancel"),
     path("runs/<uuid:step_id>/retry/", actions.retry, name="retry"),

@@ -17,10 +17,18 @@ function copy(text) {
   else prompt("Copy this:", text); // There is no clipboard over plain HTTP.
 }
 
+// A question about many runs stands only while the page shows the filters and the selection that it was asked with.
+let askedWith;
+const choice = () => JSON.stringify([all("#filters [name]").map((each) => each.value), all("[name=run]:checked").map((each) => each.value)]);
+const withdrawQuestion = () => all("#bulk .question").forEach((each) => each.remove());
+
 function showListState() {
-  const [selected, release] = ["selected", "release"].map((id) => document.getElementById(id));
-  if (selected) selected.textContent = `${all("[name=run]:checked").length} selected`;
+  const [selected, release, pickAll] = ["selected", "release", "pick-all"].map((id) => document.getElementById(id));
+  const picked = all("[name=run]:checked").length;
+  if (selected) selected.textContent = `${picked} selected`;
   if (release) release.hidden = !document.querySelector("[data-behind]");
+  if (pickAll) pickAll.checked = picked > 0 && picked === all("[name=run]").length;
+  if (choice() !== askedWith) withdrawQuestion();
 }
 
 htmx.defineExtension("morph", {
@@ -35,22 +43,30 @@ htmx.defineExtension("morph", {
   },
 });
 
+on("htmx:beforeRequest", ({ detail: { requestConfig } }) => {
+  if (!requestConfig.parameters.scope) return;
+  withdrawQuestion();
+  askedWith = choice();
+});
+on("htmx:afterSwap", showListState);
+
 on("htmx:afterRequest", ({ detail: { xhr, requestConfig, successful } }) => {
+  if (requestConfig.elt.matches("[data-polls]")) return; // It asks again by itself.
   const isText = xhr.getResponseHeader("Content-Type")?.startsWith("text/plain");
   if (isText) toast(xhr.responseText, !successful);
   else if (xhr.status >= 400) toast(`That did not work (${xhr.status}). Reload the page and try again.`, true);
   if (requestConfig.verb === "post" && isText) refresh();
-  else if (requestConfig.parameters.token && successful) {
+  else if (requestConfig.elt.matches("[data-starts]") && successful) {
+    withdrawQuestion();
     for (const box of all("#run-list :checked")) box.checked = false;
     refresh();
   }
 });
-on("htmx:sendError", () => toast("The server cannot be reached.", true));
+on("htmx:sendError", ({ target }) => target.matches("[data-polls]") || toast("The server cannot be reached.", true));
 on("shown", showListState);
 
-on("change", ({ target }) => {
+on("input", ({ target }) => {
   if (target.id === "pick-all") for (const box of all("[name=run]")) box.checked = target.checked;
-  if (target.closest("#filters")) document.getElementById("bulk").replaceChildren();
   showListState();
 });
 
@@ -58,10 +74,8 @@ on("click", ({ target }) => {
   if (target.id === "release") refresh();
   else if (target.matches("[data-copy]")) copy(target.previousElementSibling.textContent);
   else if (target.matches("[data-copy-link]")) copy(location.origin + target.dataset.copyLink);
-  else if (target.matches("[data-dismiss]")) {
-    htmx.trigger(target.form, "htmx:abort");
-    target.form.remove();
-  } else if (target.matches("#runs td:not(.pick)") && getSelection().isCollapsed) {
+  else if (target.matches("[data-dismiss]")) target.closest("[data-dismissable]").remove();
+  else if (target.matches("#runs td:not(.pick)") && getSelection().isCollapsed) {
     target.parentElement.querySelector("a").click();
   }
 });

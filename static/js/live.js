@@ -50,6 +50,8 @@ function hear({ data }) {
 }
 
 function take(code, html, gently) {
+  // What the page shows may have gone because the reader asked for that, and is about to be taken elsewhere.
+  if (document.querySelector("[data-leaves].htmx-request")) return;
   if (code === 404) location.reload();
   else if (code === 200) show(html, { gently });
   report(code === 200 && socket.readyState === WebSocket.OPEN);

@@ -9,10 +9,12 @@ import pytest
 
 from atfgraph.wire import operations as ops
 from atfgraph.wire.access import KeyRequest
+from atfgraph.wire.bulk import BulkRequest, CountBulk
+from atfgraph.wire.steps import RunFilter
 from atfgraph.wire.waits import BeginWait
 
 # The status for: an admin, an operator, a viewer, a caller that does not own the run, and a worker of another node.
-# The run, its lease, its worker and its approval belong to keys that are none of these.
+# The run, its lease, its worker, its approval and the bulk action belong to keys that are none of these.
 READ = (200, 200, 200, 404, 404)
 LIST = (200, 200, 200, 200, 403)
 ACT = (200, 200, 403, 404, 404)
@@ -23,7 +25,7 @@ UNDER_LEASE = (409, 403, 403, 403, 409)
 ROLES = ("admin", "operator", "viewer", "caller", "worker")
 
 
-def table(node, step, ended, token, worker, approval):
+def table(node, step, ended, token, worker, approval, bulk):
     lease, fresh = {"step_id": step, "lease_token": token}, f"x{uuid.uuid4().hex}"
     return {
         "hello": ((200,) * 5, {}),
@@ -35,6 +37,11 @@ def table(node, step, ended, token, worker, approval):
         "cancel": (ACT, {"step_id": ended}),
         "signal": (ACT, {"step_id": step, "name": "s"}),
         "retry": ((200, 200, 403, 404, 403), {"step_id": ended}),
+        "count_bulk": ((200, 200, 403, 200, 403), {"action": "cancel", "filter": {"node": fresh}}),
+        "start_bulk": ((404, 404, 403, 404, 403), {"bulk_id": bulk}),
+        "stop_bulk": ((200, 200, 403, 404, 403), {"bulk_id": bulk}),
+        "get_bulk": ((200, 200, 200, 404, 403), {"bulk_id": bulk}),
+        "list_bulk_runs": ((200, 200, 200, 404, 403), {"bulk_id": bulk}),
         "list_approvals": (LIST, {}),
         "decide": ((403, 403, 403, 404, 403), {"approval_id": approval, "approved": True}),
         "delete_session": ((200, 200, 403, 403, 403), {"session_id": fresh, "owner": "key:someone"}),
@@ -116,6 +123,9 @@ async def test_each_role_gets_exactly_the_answers_in_the_table(
     approval = await holder.request(
         ops.BEGIN_WAIT, BeginWait(run.id, task.lease_token, "a", "approval", approvers=["key:boss"])
     )
+    counted = CountBulk("retry", RunFilter(), [])
+    bulk = await owner.request(ops.COUNT_BULK, counted)
+    await owner.request(ops.START_BULK, BulkRequest(bulk.id))
     revoked = await key_for("admin")
     await client.request(ops.REVOKE_KEY, KeyRequest(revoked.name))
     keys = [(await key_for(role, ["elsewhere"] * (role == "worker"))).key for role in ROLES] + [revoked.key, None]
@@ -126,7 +136,7 @@ async def test_each_role_gets_exactly_the_answers_in_the_table(
 
     stack.callback(asyncio.ensure_future(keep_the_lease()).cancel)
     for column, key in enumerate(keys):
-        rows = table(label, run.id, ended.id, task.lease_token, worker.id, approval.id)
+        rows = table(label, run.id, ended.id, task.lease_token, worker.id, approval.id, bulk.id)
         assert rows.keys() == ops.OPERATIONS.keys()
         async with aiohttp.ClientSession(
             server.url, headers={"Authorization": f"Bearer {key}"} if key else {}

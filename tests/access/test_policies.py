@@ -1,7 +1,9 @@
 """Who may call what."""
 
 import asyncio
+import html
 import json
+import re
 import uuid
 from decimal import Decimal
 
@@ -10,6 +12,7 @@ import pytest
 
 from atfgraph import AccessDenied, APIError
 from atfgraph.wire import operations as ops
+from atfgraph.wire.fields import Nothing
 from atfgraph.wire.policies import AccessPolicy, ListAudit
 from tests.support.processes import atfg
 
@@ -81,7 +84,10 @@ async def test_with_the_default_rule_gone_only_what_is_allowed_can_be_called(man
             for n in (9, 10)
         )
     )
-    assert (yes.returncode, yes.stdout) == (0, 'allow: The rule "small" allows it.\n')
+    assert (yes.returncode, yes.stdout) == (
+        0,
+        'allow: The rule "small" allows it. There is no key named "a". This is what one would get.\n',
+    )
     assert (no.returncode, '"small" allows only other inputs' in no.stdout) == (1, True)
     assert len(await client.runs()) == 1
 
@@ -178,6 +184,22 @@ async def test_a_number_too_large_for_a_float_is_judged_exactly(manual, http, ru
         ({"target": "fares"}, "A target is node.capability"),
         ({"input_schema": {"type": "objekt"}}, "not a JSON Schema"),
         ({"input_schema": {"$ref": "other.json"}}, "does not contain"),
+        ({"caller": "key:shop,other"}, '"other" can never match'),
+        ({"caller": "key:shop,"}, "A comma needs a name"),
+        *(({"caller": each}, "can never match") for each in ("key:a;key:b", "key:a key:b", "key:{a,b}", "shop*")),
+        *(({"caller": each}, "can never match") for each in ("key:a|b", "key:[ab", "node:fares.*", "Key:*", "key:")),
+        *(({"target": each}, "can never match") for each in ("a.b.c", "a.b c.d", "node:fares", "fares.", "a.b@1")),
+        ({"input_schema": {"amount": {"maximum": 100}}}, re.escape('{"properties": {"amount": {"maximum": 100}}')),
+        ({"input_schema": {"currency": "AUD"}}, re.escape('{"currency": {"const": "AUD"}}')),
+        ({"input_schema": {"properties": {"n": {"maximun": 1}}}}, 'at #/properties/n .* Did you mean "maximum"'),
+        ({"input_schema": {"anyOf": [{"not": {"amount": {}}}]}}, "#/anyOf/0/not is not a keyword"),
+        ({"input_schema": {"maximum": 100}}, "the input is an object"),
+        ({"input_schema": {"items": {"maxItems": 3}}}, "the input is an object"),
+        ({"input_schema": {"properties": {"to": {"format": "email"}}}}, "is not checked"),
+        ({"input_schema": {"then": {"required": ["n"]}}}, 'without "if"'),
+        ({"input_schema": {"$schema": "http://json-schema.org/draft-04/schema#", "required": ["n"]}}, "dialect"),
+        *(({"input_schema": each}, "Every input fits") for each in ({}, {"type": "object"}, {"properties": {"n": {}}})),
+        ({"name": "two words"}, "Use letters, digits"),
         ({"name": "default"}, "already exists"),
     ],
     ids=str,
@@ -187,3 +209,43 @@ async def test_a_rule_that_could_never_work_is_refused_with_the_mistake(client, 
         await client.request(
             ops.ADD_POLICY, AccessPolicy(**{"name": label, "effect": "deny", "caller": "*", "target": "*"} | mistake)
         )
+
+
+@pytest.mark.parametrize("caller", ["*:x?z", "k*", "key:[a,b]x", "user:a+b@c.d", "schedule:trip.daily", "node:é*"])
+async def test_a_glob_or_a_condition_that_can_work_is_accepted(rule, client, caller):
+    fields = {"format": {"enum": ["csv"]}, "amount": {"$ref": "#/$defs/small"}, "tags": {"items": {"type": "string"}}}
+    name = await rule("allow", caller, schema={"properties": fields, "$defs": {"small": {"maximum": 1}}})
+
+    assert name in [each.name for each in (await client.request(ops.LIST_POLICIES, Nothing())).access]
+
+
+async def test_a_rule_covers_each_of_its_callers_and_targets(manual, client_for, rule, label):
+    await manual(names=("one", "two", "three"))
+    shop, kiosk, _ = callers = [await client_for("caller") for _ in range(3)]
+    repeated = ("--caller", f"key:{shop.key.name}", "--caller", f"key:{kiosk.key.name}")
+    added = await atfg("policy", "add", label, "--effect", "deny", *repeated, "--target", f"{label}.one, {label}.tw?")
+    await rule("limit", f"key:{shop.key.name},key:{kiosk.key.name}", f"{label}.three", rate=1, per=3600, shared=True)
+
+    async def answers(name):
+        got = [(await asyncio.gather(each.submit(f"{label}.{name}"), return_exceptions=True))[0] for each in callers]
+        return [getattr(each, "status", 200) for each in got]
+
+    assert added.stderr == f"The policy {label} is in force.\n"
+    assert [await answers(name) for name in ("one", "two", "three")] == [[403, 403, 200]] * 2 + [[200, 429, 200]]
+
+
+async def test_a_rule_that_names_what_nothing_has_is_saved_with_a_warning(app, serve, console):
+    @app.skill()
+    async def refund(amount: int): ...
+
+    await serve(app)
+    names = ("--caller", f"key:{app.name}", "--target", f"{app.name}.refund,{app.name}.refnud")
+    schema = json.dumps({"properties": {"amout": {"maximum": 100}}})
+    added = await atfg("policy", "add", app.name, "--effect", "allow", *names, "--input-schema", schema)
+
+    in_admin = html.unescape(await (await console.get("/admin/policies/accesspolicy/")).text())
+    assert added.returncode == 0
+    for said in (added.stderr, (await atfg("policy", "list")).stderr, in_admin):
+        assert f'There is no key named "{app.name}".' in said
+        assert f'No registered target matches "{app.name}.refnud".' in said
+        assert 'None of its targets takes "amout". Did you mean "amount"?' in said

@@ -194,3 +194,18 @@ async def test_a_malformed_frame_closes_only_its_own_link(http, frame):
             pass
 
     assert (answers[0]["id"], answers[0]["body"]["caller"]) == (5, "key:admin")
+
+
+async def test_the_openapi_document_requires_every_path_parameter(http):
+    paths = (await (await http.get("/api/v1/openapi.json")).json())["paths"]
+    parameters = [each for path in paths.values() for route in path.values() for each in route.get("parameters", ())]
+
+    in_path = [each for each in parameters if each["in"] == "path"]
+    assert {each["name"] for each in in_path} >= {"step_id", "name"}
+    assert [each for each in in_path if not each["required"] or "default" in each["schema"]] == []
+
+
+async def test_a_query_parameter_that_takes_one_value_is_refused_two(http):
+    reply = await http.get("/api/v1/runs?status=failed&status=queued")
+
+    assert (reply.status, "status takes one value" in await reply.text()) == (400, True)

@@ -89,6 +89,7 @@ def person(server):
             name,
             PBKDF2PasswordHasher().encode(PASSWORD, "salt", iterations=1),
         )
+        server.sql("INSERT INTO policies_account (user_id) VALUES (%s)", user_id)
         grant = "INSERT INTO auth_user_groups (user_id, group_id) SELECT %s, id FROM auth_group WHERE name = ANY (%s)"
         server.sql(grant, user_id, list(groups))
         return name

@@ -14,8 +14,14 @@ from atfgraph.wire.access import KeyRequest
 from runs.views.urls import urlpatterns
 from tests.console.conftest import PASSWORD, copy_showing, is_live, link_for, post
 
-ACTIONS = {"bulk", "cancel", "retry", "pause", "resume", "decide", "erase-session", "start"}
-PARAMETERS = {"step_id": uuid.uuid4(), "approval_id": uuid.uuid4(), "sequence": 1, "record_id": 1}
+ACTIONS = {"bulk", "bulk-start", "bulk-stop", "cancel", "retry", "pause", "resume", "decide", "erase-session", "start"}
+PARAMETERS = {
+    "step_id": uuid.uuid4(),
+    "approval_id": uuid.uuid4(),
+    "bulk_id": uuid.uuid4(),
+    "sequence": 1,
+    "record_id": 1,
+}
 FIELDS = {"action": "cancel", "scope": "selected", "approved": "true"}
 
 

@@ -44,7 +44,7 @@ async def test_a_deny_rule_added_in_the_admin_refuses_the_next_call(page, server
     with pytest.raises(AccessDenied, match=f'the rule "{app.name}" denies it'):
         await client.traverse(target)
     await page.get_by_role("link", name="Try this call").click()
-    await page.get_by_label("Caller").fill("key:shop")
+    await page.get_by_label("Caller").fill("key:admin")
     await page.get_by_label("Target").fill(target)
     await page.get_by_role("button", name="Check").click()
     await expect(page.locator("#verdict")).to_contain_text(f'the rule "{app.name}" denies it')

@@ -81,3 +81,13 @@ async def test_a_session_shows_its_turns_and_memory_until_it_is_erased(console, 
     assert shown.index("hello") < shown.index("goodbye") < shown.index("after goodbye")
     await post(console, f"/sessions/erase/{query}")
     assert (await console.get(f"/sessions/turns/{query}")).status == 404
+
+
+async def test_erasing_a_session_is_confirmed(page, manual, client, label):
+    await client.submit((await manual()).target, session_id=label)
+    await page.goto(f"/sessions/turns/?id={label}&caller=key:admin")
+    await is_live(page)
+
+    await page.get_by_role("button", name="Erase session").click()
+
+    await expect(page.locator("#erased")).to_have_text("The session is erased, with its 1 turn and its memory.")

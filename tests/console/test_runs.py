@@ -102,27 +102,6 @@ async def test_a_filter_that_makes_no_sense_does_not_break_the_page(console, que
     assert (await console.get(f"/runs/?{query}")).status in (200, 400)
 
 
-async def test_a_selection_is_cancelled_and_all_that_match_are_retried_in_batches(page, node, client):
-    spared, *chosen = [await client.submit(f"{node}.stall") for _ in range(3)]
-    await page.goto(f"/runs/?node={node}")
-    for handle in chosen:
-        await row(page, handle).get_by_role("checkbox").check()
-    await page.get_by_role("button", name="Cancel selected").click()
-    await page.get_by_role("button", name="Cancel 2 runs").click()
-    await expect(page.locator("#bulk")).to_contain_text("Cancelled 2 of 2.")
-    assert [(await each.get()).status for each in (spared, *chosen)] == ["running", "cancelled", "cancelled"]
-
-    failed = await asyncio.gather(*(client.submit(f"{node}.echo", {"text": "fail"}) for _ in range(130)))
-    await asyncio.gather(*(each.result() for each in failed), return_exceptions=True)
-    await page.goto(f"/runs/?target={node}.echo")
-    await page.get_by_role("button", name="Retry all").click()
-    await page.get_by_role("button", name="Retry 130 runs").click()
-
-    await expect(page.locator("#bulk")).to_contain_text("Retried 130 of 130.")
-    runs = await client.runs(target=f"{node}.echo", limit=None)
-    assert sorted(run.retry_of for run in runs if run.retry_of) == sorted(each.id for each in failed)
-
-
 async def test_a_lost_connection_shows_reconnects_and_catches_up(stranger, relay, node, client):
     await stranger.goto(f"{relay.url}{await link_for(client)}?next=/runs/?node={node}")
     await is_live(stranger)

@@ -1,13 +1,17 @@
 """Retention and pruning."""
 
+import asyncio
 import json
 
 import pytest
 
-from atfgraph import Budget, GuardrailViolation, NotFound
+from atfgraph import Budget, ConflictError, GuardrailViolation, NotFound
 from atfgraph.testing import ScriptedModel
 from atfgraph.wire import operations as ops
+from atfgraph.wire.memory import UseMemory
+from atfgraph.wire.policies import ListAudit
 from atfgraph.wire.steps import Prune
+from tests.support.manual import raw
 from tests.support.processes import atfg
 from tests.support.waiting import forever, until, until_status
 
@@ -46,7 +50,7 @@ async def test_pruning_leaves_nothing_of_a_run_in_any_table(app, serve, client, 
     ):
         assert json.loads((await atfg("prune", *choice, "--json")).stdout)["runs"] == runs
     assert ((await atfg("prune")).returncode, tables_with_rows(server)) == (2, used)
-    assert (await atfg("prune", "--label", "customer=7")).stdout == "Erased 1 runs with 2 steps.\n"
+    assert (await atfg("prune", "--label", "customer=7")).stdout == "Erased 1 run with 2 steps.\n"
     assert tables_with_rows(server) == set()
     with pytest.raises(NotFound):
         await handle.get()
@@ -99,3 +103,66 @@ async def test_pruning_keeps_a_run_for_as_long_as_its_retry(app, serve, client, 
     cursor = server.value("SELECT number FROM runs_step WHERE id = %s", second.id)
     assert (await client.request(ops.PRUNE, Prune(older_than=0, dry_run=True, cursor=cursor))).runs == 1
     assert (await client.request(ops.PRUNE, Prune(older_than=0))).runs == 3
+
+
+async def test_pruning_says_how_many_matching_runs_it_left_and_why(manual, client, label):
+    worker = await manual()
+    labels, chosen = {label: "leaving"}, ("--label", f"{label}=leaving")
+    launcher = await client.submit(worker.target, labels=labels)
+    await worker.child(task := await worker.claim(), "detached", attached=False, delay=3600)
+    await worker.complete(task)
+    plain, retried = [await client.submit(worker.target, labels=labels) for _ in range(2)]
+    await asyncio.gather(plain.cancel(), retried.cancel())
+    await retried.retry()
+    await asyncio.gather(*(client.submit(worker.target, labels=labels, delay=3600) for _ in range(210)))
+
+    rehearsed, done = await atfg("prune", *chosen, "--dry-run", "--json"), await atfg("prune", *chosen)
+
+    left = {"unfinished": 211, "unfinished_steps": 1, "retried": 1}
+    assert (rehearsed.returncode, json.loads(rehearsed.stdout)) == (0, {"runs": 1, "steps": 1, "left": left})
+    assert (done.returncode, "That leaves 213 matching runs" in done.stdout) == (1, True)
+    assert "atfg cancel" in done.stderr
+    await atfg("cancel", *chosen)
+    await launcher.cancel()
+    assert ((await atfg("prune", *chosen)).returncode, await client.runs(node=label)) == (0, [])
+
+
+@pytest.fixture
+async def wide_turn(manual, client):
+    """A turn with memory, and with more unfinished children than a cancel waits for."""
+    worker = await manual()
+    await client.submit(worker.target, {"text": "private"}, session_id="s")
+    task = await worker.claim()
+    remember = UseMemory(task.step_id, task.lease_token, "k", "session", "item", "set", value=raw("private"))
+    await client.request(ops.USE_MEMORY, remember)
+    for start in range(0, 18_000, 2000):
+        await asyncio.gather(*(worker.child(task, str(n), delay=3600) for n in range(start, start + 2000)))
+
+
+@pytest.mark.own_server(LEASE_SECONDS=600)
+async def test_a_session_with_thousands_of_unfinished_steps_is_wholly_erased_and_audited(wide_turn, client, server):
+    erased = await client.delete_session("s")
+
+    assert (erased.runs, erased.steps, tables_with_rows(server)) == (1, 18_001, set())
+    (entry,) = (await client.request(ops.LIST_AUDIT, ListAudit(limit=1))).items
+    assert (entry.actor, entry.action, entry.subject) == ("key:admin", "session.erased", "s")
+
+
+@pytest.mark.own_server(LEASE_SECONDS=600)
+async def test_the_erasure_of_a_session_goes_on_when_whoever_asked_has_gone(wide_turn, http, server):
+    asking = asyncio.ensure_future(http.post("/api/v1/sessions/delete", json={"session_id": "s"}))
+    await until(lambda: not server.sql("SELECT FROM runs_turn"), "the turn to be cancelled")
+    asking.cancel()
+
+    await until(lambda: not tables_with_rows(server), "the session to go", 100)
+
+
+@pytest.mark.own_server
+async def test_a_session_that_cannot_be_emptied_is_an_error_that_says_what_is_left(manual, client, server):
+    worker = await manual()
+    await client.submit(worker.target, session_id="s")
+    server.sql("DELETE FROM runs_turn")  # No round now finds it to cancel, as with a turn that has only just come.
+
+    with pytest.raises(ConflictError, match="That leaves 1 matching run: 1 not yet ended") as refusal:
+        await client.delete_session("s")
+    assert refusal.value.code == "erasure_incomplete"

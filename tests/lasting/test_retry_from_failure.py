@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import uuid
 
 import pytest
@@ -10,7 +9,6 @@ import pytest
 from atfgraph import AccessDenied, ConflictError, TraversalFailed, WaitTimeout, current_context
 from atfgraph.wire import operations as ops
 from atfgraph.wire.policies import AccessPolicy
-from tests.support.processes import atfg
 from tests.support.waiting import forever, until_status, until_steps
 
 
@@ -240,15 +238,3 @@ async def test_a_retry_is_checked_against_todays_policies(app, serve, client, cl
     await client.request(ops.ADD_POLICY, AccessPolicy(f"{app.name}-2", "deny", f"key:{caller.key.name}", "*"))
     with pytest.raises(AccessDenied):
         await client.handle(old.id).retry()
-
-
-async def test_the_cli_cancels_and_retries_all_that_match(manual, client):
-    worker = await manual()
-    await asyncio.gather(*(client.submit(worker.target, labels={"half": str(n % 2)}) for n in range(120)))
-    chosen = ("--target", worker.target, "--label", "half=1")
-
-    assert "0 of 60" in (await atfg("cancel", *chosen, "--dry-run")).stdout
-    assert "60 of 60" in (await atfg("cancel", *chosen)).stdout
-    assert len(json.loads((await atfg("retry", *chosen, "--status", "cancelled", "--json")).stdout)["done"]) == 60
-    assert len(await client.runs(target=worker.target, status="queued", limit=None)) == 120
-    assert (await atfg("cancel")).returncode == 2

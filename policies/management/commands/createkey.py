@@ -8,6 +8,7 @@ from django.core.management.base import BaseCommand, CommandError
 
 from atfgraph.errors import APIError
 from atfgraph.wire.access import CreateKey
+from policies.accounts import COMMAND_LINE
 from policies.keys import create_key
 from policies.principal import Principal
 
@@ -23,6 +24,6 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> str:
         try:
             request = msgspec.convert({name: options[name] for name in ("name", "role", "nodes")}, CreateKey)
-            return create_key(Principal("manage.py", "admin"), request).key
+            return create_key(Principal(COMMAND_LINE, "admin"), request).key
         except (APIError, msgspec.ValidationError) as error:
             raise CommandError(error) from None

@@ -1,19 +1,22 @@
 -- erase_runs.sql: removes whole runs, unless one has an unfinished step or a retry that stays, which builds on it.
--- `passed_ids` are retries that earlier batches of a dry run would have removed.
--- A session's memory goes with its last turn. Returns the size of each run that went, or with `dry_run`, would go.
-WITH ended AS MATERIALIZED (
-    SELECT id, step_count, owner, session_id, number FROM runs_step AS root
-    WHERE id = ANY (%(root_ids)s::uuid[]) AND finished_at IS NOT NULL
-        AND (SELECT true FROM runs_step WHERE root_id = root.id AND depth > 0 AND finished_at IS NULL LIMIT 1) IS NULL
-        AND (SELECT true FROM runs_closing WHERE root_id = root.id LIMIT 1) IS NULL
+-- `passed_ids` are retries that earlier batches of a dry run have come to.
+-- A session's memory goes with its last turn. Returns each run's size and, unless it went or with `dry_run` would go,
+-- what kept it.
+WITH asked AS MATERIALIZED (
+    SELECT id, step_count, owner, session_id, retry_of, CASE
+        WHEN finished_at IS NULL THEN 'unfinished'
+        WHEN (SELECT true FROM runs_step WHERE root_id = root.id AND depth > 0 AND finished_at IS NULL LIMIT 1)
+            OR (SELECT true FROM runs_closing WHERE root_id = root.id LIMIT 1) THEN 'unfinished_steps'
+    END AS kept_by
+    FROM runs_step AS root WHERE id = ANY (%(root_ids)s::uuid[] || %(passed_ids)s::uuid[])
 ), chosen AS MATERIALIZED (
-    SELECT * FROM ended AS root WHERE NOT EXISTS (
+    SELECT * FROM asked AS root WHERE id = ANY (%(root_ids)s::uuid[]) AND NOT EXISTS (
         WITH RECURSIVE retries AS (
             SELECT root.id
             UNION ALL
             SELECT retry.id FROM retries, LATERAL (SELECT id FROM runs_step WHERE retry_of = retries.id OFFSET 0) AS retry
         )
-        SELECT FROM retries WHERE id NOT IN (SELECT id FROM ended) AND id <> ALL (%(passed_ids)s::uuid[])
+        SELECT FROM retries WHERE id NOT IN (SELECT id FROM asked WHERE kept_by IS NULL)
     )
 ), roots AS MATERIALIZED (
     SELECT ARRAY(SELECT id FROM chosen WHERE NOT %(dry_run)s::bool) AS ids
@@ -40,5 +43,13 @@ calls AS (DELETE FROM runs_modelcall WHERE root_id = ANY ((SELECT ids FROM roots
 violations AS (DELETE FROM runs_guardrailfailure WHERE root_id = ANY ((SELECT ids FROM roots)::uuid[])),
 waits AS (DELETE FROM runs_wait WHERE root_id = ANY ((SELECT ids FROM roots)::uuid[])),
 signals AS (DELETE FROM runs_signal WHERE root_id = ANY ((SELECT ids FROM roots)::uuid[])),
+old_marks AS (DELETE FROM runs_erasedretry WHERE retry_of = ANY ((SELECT ids FROM roots)::uuid[])),
+marks AS (
+    INSERT INTO runs_erasedretry (retry_of)
+    SELECT retry_of FROM chosen
+    WHERE NOT %(dry_run)s::bool AND retry_of <> ALL ((SELECT ids FROM roots)::uuid[]) AND retry_of IS NOT NULL
+    ON CONFLICT DO NOTHING
+),
 gone AS (DELETE FROM runs_step WHERE id = ANY ((SELECT ids FROM steps)::uuid[]))
-SELECT step_count FROM chosen;
+SELECT step_count, CASE WHEN id NOT IN (SELECT id FROM chosen) THEN coalesce(kept_by, 'retried') END AS kept_by
+FROM asked WHERE id = ANY (%(root_ids)s::uuid[]);
