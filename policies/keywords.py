@@ -72,7 +72,7 @@ def _faults(schema: Any, place: str, *, is_input: bool) -> Iterator[str]:
     if not isinstance(schema, dict):
         return
     for keyword, value in schema.items():
-        found = f'"{keyword}" at {place}'
+        found = f'"{keyword}"' if place == "#" else f'"{keyword}" at {place}'
         if keyword in _UNCHECKED and not isinstance(value, dict):
             yield f'{found} is only a note in JSON Schema, and is not checked. Use "pattern" or "enum".'
         elif keyword not in _KEYWORDS:

@@ -18,7 +18,7 @@ from policies.models import AuditEntry
 from policies.principal import Principal
 from runs.models import BulkAction, BulkRun, Step
 from runs.queries import matching_runs, unfinished_ids
-from runs.retries import SuccessorOf
+from runs.retries import SuccessorOf, without_jit
 
 _TO_CONFIRM, _KEPT = timedelta(hours=1), timedelta(days=1)
 ATTENDED_SECONDS = 5.0  # How long the sweep leaves an action to the server that last worked on it.
@@ -69,8 +69,7 @@ def _store(bulk: BulkAction, judged: QuerySet[Any, Any]) -> tuple[int, int]:
         query, parameters = judged.query.sql_with_params()
     except EmptyResultSet:
         return 0, 0
-    with connection.cursor() as cursor:
-        cursor.execute("SET LOCAL jit = off")  # The planner overrates the recursion, and would compile for seconds.
+    with without_jit(), connection.cursor() as cursor:
         cursor.execute(
             f"""
             WITH judged (id, number, is_free) AS MATERIALIZED ({query}), stored AS (

@@ -1,8 +1,10 @@
 """Tell which run stands for a piece of work that has been retried, so that the work is not done twice."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import TypedDict
 
+from django.db import connection, transaction
 from django.db.models import F, Func, JSONField
 
 from runs.models import Step
@@ -48,6 +50,16 @@ class SuccessorOf(Func):
         super().__init__(F("id"))
 
 
+@contextlib.contextmanager
+def without_jit() -> Iterator[None]:
+    """The planner overrates `SuccessorOf`, and would take longer to compile a query with it than to run it."""
+    with transaction.atomic():
+        with connection.cursor() as cursor:
+            cursor.execute("SET LOCAL jit = off")
+        yield
+
+
+@without_jit()
 def successors(run_ids: Iterable[str]) -> dict[str, Successor]:
     found = Step.objects.filter(id__in=list(run_ids)).annotate(successor=SuccessorOf()).values_list("id", "successor")
     return {str(run_id): successor for run_id, successor in found if successor}

@@ -125,7 +125,7 @@ async def test_every_label_in_the_address_counts(page, submit, label):
 
     await expect(page.get_by_role("button", name="Cancel 15 runs")).to_be_visible()
     await page.locator("[name=label]").first.fill("")
-    await page.keyboard.press("Enter")
+    await page.keyboard.press("Tab")
     await expect(page.locator("#runs tr")).to_have_count(30)
     await click(page, "Cancel all")
     await expect(page.get_by_role("button", name="Cancel 30 runs")).to_be_visible()

@@ -5,7 +5,7 @@ from typing import Literal
 from playwright.async_api import expect
 
 from atfgraph.demo import TRIP, fares, hotels, trip, weather
-from tests.console.conftest import post
+from tests.console.conftest import is_live, post
 from tests.support.waiting import until_status
 
 

@@ -171,6 +171,8 @@ async def test_a_change_is_audited_with_its_old_and_new_values(console, person, 
     await change("auth/user", user, username=label)
     await change("auth/user", label, username=label)
     await change("policies/apikey", label)
+    user_id = server.value("SELECT id FROM auth_user WHERE username = %s", label)
+    await post(console, f"/admin/auth/user/{user_id}/delete/", post="yes")
     await change("nodes/schedule", label, name=label, **schedule | {"input": '{"a": "private"}'})
 
     *changes, of_schedule = [each[1:] for each in entries(server, label) if each[1].endswith(".changed")]
@@ -179,6 +181,7 @@ async def test_a_change_is_audited_with_its_old_and_new_values(console, person, 
         ("user.changed", f"name: {user} → {label}; active: yes → no"),
         ("key.changed", f"expires: {year}-01-01 00:00:00 UTC → never"),
     ]
+    assert ("key:admin", "user.removed", "role: none; email: none; active: no") in entries(server, label)
     assert (of_schedule[1].startswith("input: digest"), "private" in of_schedule[1]) == (True, False)
 
 

@@ -6,7 +6,6 @@ import json
 
 import aiohttp
 import pytest
-from psycopg.conninfo import conninfo_to_dict
 
 from atfgraph import AccessDenied
 from tests.console.conftest import PASSWORD, post
@@ -53,8 +52,7 @@ async def as_first_released(server):
 
 async def test_a_server_does_not_move_in_with_another_project(server):
     server.sql("CREATE DATABASE shop")
-    url = server.database_url.replace(f"/{conninfo_to_dict(server.database_url)['dbname']}?", "/shop?")
-    assert url != server.database_url
+    url = server.database_url.rpartition("/")[0] + "/shop"
     await add_users(url, "superkeeper")
 
     finished = await atfg("server", "--port", 0, ATFGRAPH_DATABASE_URL=url)
@@ -86,7 +84,8 @@ async def test_an_upgrade_keeps_our_users_and_shuts_out_another_projects(server,
     async with as_first_released(server):
         await add_users(server.database_url, "superkeeper", "colleague")
         server.sql(
-            "INSERT INTO policies_auditentry (actor, action, subject, detail) VALUES ('key:admin', 'user.added', 'colleague', 'admin')"
+            "INSERT INTO policies_auditentry (actor, action, subject, detail)"
+            " VALUES ('key:admin', 'user.added', 'colleague', 'admin')"
         )
         server.sql(history)
 
