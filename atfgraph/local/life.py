@@ -110,8 +110,7 @@ class Life:
         options = agent.handler_for(target).options
         if version not in (None, agent.version):
             raise NotFound.unknown_version(target, version, [agent.version])
-        if memoryview(input)[0] != ord("{"):
-            raise payload.not_an_object()
+        payload.require_object(input)
         if parent:
             Purse.spend(parent.purses, target, is_model_call=False)
         step = self.add(target, input, parent, key)

@@ -56,8 +56,9 @@ class Limits(msgspec.Struct, frozen=True):
         )
 
 
-def not_an_object() -> InvalidPayload:
-    return InvalidPayload("The input must be a JSON object, whose keys are the handler's parameters.")
+def require_object(input: msgspec.Raw) -> None:
+    if memoryview(input)[0] != ord("{"):
+        raise InvalidPayload("The input must be a JSON object, whose keys are the handler's parameters.")
 
 
 def _nests_beyond(text: bytes, limit: int) -> bool:

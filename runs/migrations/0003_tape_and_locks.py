@@ -69,5 +69,5 @@ class Migration(migrations.Migration):
             model_name="queueentry",
             index=models.Index(condition=models.Q(("holds_slot", True)), fields=["slot"], name="queue_holders"),
         ),
-        migrations.RunSQL(CONVERT),
+        migrations.RunSQL(CONVERT, "UPDATE runs_record SET kind = 'once' WHERE kind IN ('addition', 'undone')"),
     ]

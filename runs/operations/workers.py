@@ -44,6 +44,9 @@ async def renew(peer: Peer, request: Renew) -> Leases:
     leases = await _extend(peer, request, settings.LEASE_SECONDS)
     if request.worker_id not in peer.service.registry.live_ids:
         await peer.service.pulse.beat()
+    # A worker hands back what is listed and has not arrived, so tasks that still wait to be sent are left out.
+    for token in peer.seat.unsent if peer.seat else ():
+        leases.held.pop(token, None)
     return leases
 
 

@@ -59,8 +59,8 @@ async def test_without_fencing_the_checker_finds_stale_writes(tmp_path, source):
 
 
 async def test_without_operation_keys_the_checker_finds_children_made_twice(tmp_path, source):
-    with (source / "atfgraph/runtime/journal.py").open("a") as journal:
-        journal.write("\nimport uuid\nJournal.key = lambda *_: f'{uuid.uuid4().hex}.1'\n")
+    with (source / "atfgraph/attempt/effect.py").open("a") as effect:
+        effect.write("\nimport functools, uuid\nEffect.key = property(functools.cache(lambda _: uuid.uuid4().hex))\n")
     options = {"kinds": ["drop_reply"], "steps": 200, "pause": 0.3, "patience": 5, "callers": 40}
 
     trial = await Trial(tmp_path, seed=1, source=source, **options).run()

@@ -78,7 +78,14 @@ class Trial:
         relays = [await relay(name, cluster.nginx.port) for name in ("worker-1", "worker-2", "worker-3", "callers")]
         self._workers = [
             cluster.worker(
-                each.name, "tests.chaos.node:app", "--capacity", _CAPACITY, url=each.url, transport=transport
+                each.name,
+                "tests.chaos.node:app",
+                "--capacity",
+                _CAPACITY,
+                "--warm-seconds",
+                1,
+                url=each.url,
+                transport=transport,
             )
             for each, transport in zip(relays, ["auto", "auto", "http"], strict=False)
         ]

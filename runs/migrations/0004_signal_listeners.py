@@ -22,7 +22,7 @@ WHERE entry.hold = 'signal' AND wait.answer IS NULL AND address IS NOT NULL;
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("runs", "0002_clock_and_storage"),
+        ("runs", "0003_tape_and_locks"),
     ]
 
     operations = [
