@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import functools
 import itertools
 import logging
 import math
@@ -22,7 +23,7 @@ from atfgraph.attempt.stored import NOTHING, Stored
 from atfgraph.attempt.threads import Threads
 from atfgraph.errors import APIError, AtfgraphError, ConflictError
 from atfgraph.replay.call import Call, Diverged
-from atfgraph.replay.hooks import active
+from atfgraph.replay.hooks import NEUTRAL, Activation, Hooks, active
 from atfgraph.replay.scheduler import Scheduler
 from atfgraph.replay.tape import Tape
 from atfgraph.transport.channel import StepChannel
@@ -61,6 +62,9 @@ class Host(Protocol):
     @property
     def channel(self) -> StepChannel: ...
 
+    @property
+    def hooks(self) -> Hooks: ...
+
     permits: Permits
     threads: Threads
     warm: WarmHandlers
@@ -86,7 +90,6 @@ class ChildWait:
 
 
 class Attempt(Holder):
-    scheduler: Scheduler
     stored: Stored = NOTHING
     adapt: Callable[[Any], None] | None = None  # Is given each effect first, if the step was stored in another format.
     is_over = False  # Its outcome is decided, though the handler may still be unwinding.
@@ -94,7 +97,8 @@ class Attempt(Holder):
     exception: BaseException | None = None
     runner: asyncio.Task[None] | None = None
     tape_write: asyncio.Future[Any] | None = None
-    _tape: Tape | None = None
+    _activation: Activation[Scheduler] | None = None
+    _tape: Tape | None = None  # Once it has a scheduler.
     _last_write: asyncio.Future[Any] | None = None
     _parking: asyncio.Future[Parked] | None = None
     _explaining: asyncio.Task[None] | None = None
@@ -106,9 +110,7 @@ class Attempt(Holder):
     def __init__(self, host: Host, program: Program, task: Task) -> None:
         super().__init__(task.depth)
         self.host, self.program, self.task = host, program, task
-        self.loop = asyncio.get_running_loop()
-        self.stirred_at = time.monotonic()
-        self.deadline = Deadline(task.timeout_seconds, self.stirred_at)
+        self.loop = host.hooks.loop
         self.awaited: dict[ChildWait, None] = {}
         self.state: dict[type, Any] = {}  # What a kind of effect keeps from one call to the next.
         self.before_leaving: dict[Callable[[bool], object], None] = {}  # Each is told if the handler has completed.
@@ -117,11 +119,15 @@ class Attempt(Holder):
     # Its life.
 
     def start(self) -> None:
-        self.runner = self.loop.create_task(self._run(), context=self.host.variables.copy())
-        self.runner.add_done_callback(self._unwound, context=contextvars.Context())
-        self.deadline = Deadline(self.task.timeout_seconds, time.monotonic())
-        seconds = first_look(self.task.timeout_seconds)
-        self._first_look = contextvars.Context().run(self.loop.call_later, seconds, self._look)
+        hooks = self.host.hooks
+        self.runner = hooks.real_create_task(self._run(), context=self.host.variables.copy())
+        self.runner.add_done_callback(self._unwound, context=NEUTRAL)
+        self.stirred_at = self._started_at = time.monotonic()
+        self._first_look = hooks.real_call_later(first_look(self.task.timeout_seconds), self._look)
+
+    @functools.cached_property
+    def deadline(self) -> Deadline:
+        return Deadline(self.task.timeout_seconds, self._started_at)
 
     async def _run(self) -> None:
         running.set(self)
@@ -130,7 +136,7 @@ class Attempt(Holder):
             if task.replay:
                 self.stored = await Stored.load(self.host.channel, task)
             result = await self.program.run(self)
-            if not self.is_over and (diverged := self.scheduler.unfinished()):
+            if task.replay and not self.is_over and (diverged := self.scheduler.unfinished()):
                 raise await explain(diverged, self.stored, self.host.channel, task)
         except BaseException as error:
             if self.is_over:
@@ -141,8 +147,9 @@ class Attempt(Holder):
             self._fail(error)
         else:
             if not self.is_over:
-                self.scheduler.wind_up()
-                has_values = self.scheduler.tape.has_saved_values or task.replay
+                if self._tape:
+                    self.scheduler.wind_up()
+                has_values = task.replay or bool(self._tape and self._tape.has_saved_values)
                 self._report(ops.COMPLETE, Complete(task.step_id, task.lease_token, result, has_values))
         # Now, not when the task is done: the freed permit then travels in the same frame as the outcome.
         self.host.permits.leave(self)
@@ -150,22 +157,36 @@ class Attempt(Holder):
 
     def schedule(self) -> None:
         """Put the rest of this task under the scheduler."""
+        self._activation = Activation(self.host.hooks, self._make_scheduler)
+        active.set(self._activation)
+
+    @property
+    def scheduler(self) -> Scheduler:
+        assert self._activation
+        return self._activation.made or self._activation.scheduler()
+
+    def _make_scheduler(self) -> Scheduler:
         history, task = self.stored.history, self.task
         tape = Tape(self.store_tape)
         if history:
             tape.resume(history.last_segment, is_strict=history.is_strict or task.woken)
-        self.scheduler = Scheduler(
-            tape, history, self._diverged, package=self.program.package, seed=task.idempotency_key, wall=self.host.wall
-        )
         self._tape = tape
-        active.set(self.scheduler)
+        return Scheduler(
+            self.runner,
+            tape,
+            history,
+            self._diverged,
+            package=self.program.package,
+            seed=task.idempotency_key,
+            wall=self.host.wall,
+        )
 
     def _unwound(self, _: object) -> None:
         if self.standing is not Standing.GONE:
             self.hand_back(saves_tape=False)
             self.host.permits.leave(self)
-        # A task that the handler left running still refers to this.
-        self.task, self.stored = msgspec.structs.replace(self.task, input=NULL), NOTHING
+        if self._tape:  # A task that the handler left running still refers to this.
+            self.task, self.stored = msgspec.structs.replace(self.task, input=NULL), NOTHING
 
     def hand_back(self, *, saves_tape: bool = True) -> None:
         """Return the step to the queue. The lease goes first, so that unwinding can write nothing."""
@@ -210,9 +231,11 @@ class Attempt(Holder):
             self._lookout.close()
         if self.is_warm:
             self.host.warm.discard(self)
+        if self._activation:
+            self._activation.end()
         if self._tape:
             self.scheduler.close()
-        for call in list(self.nested):
+        for call in list(self.nested) if self.nested else ():
             if call.waiter:
                 call.waiter.cancel()
             call.stop()
@@ -228,7 +251,7 @@ class Attempt(Holder):
 
     def _report(self, operation: Operation[Q, A], body: Q) -> None:
         if not self.is_over:
-            for write in list(self.before_leaving):
+            for write in list(self.before_leaving) if self.before_leaving else ():
                 write(operation is ops.COMPLETE)
             self._end()
         reply = self.host.channel.request(operation, body)
@@ -287,7 +310,7 @@ class Attempt(Holder):
     def store_tape(self, name: str, segment: bytes) -> None:
         record = SaveRecord(self.task.step_id, self.task.lease_token, name, "tape", msgspec.Raw(segment))
         self.tape_write = self.send(ops.SAVE_RECORD, record)
-        self.tape_write.add_done_callback(self._tape_stored, context=contextvars.Context())
+        self.tape_write.add_done_callback(self._tape_stored, context=NEUTRAL)
 
     def _tape_stored(self, reply: asyncio.Future[Any]) -> None:
         error = reply.exception()
@@ -303,7 +326,8 @@ class Attempt(Holder):
             self.awaited[child] = None
             self._durable_waits += child.is_durable
             self._is_at_standstill = False
-        self._waits_changed()
+        if self.standing is not Standing.RELEASED or self._waits == 1 or self.is_warm or self._durable_waits:
+            self._waits_changed()
 
     def end_wait(self, child: ChildWait | None = None, *, at_once: bool = False) -> asyncio.Future[None] | None:
         """Return what to await if the handler cannot have its permit back yet."""
@@ -312,7 +336,8 @@ class Attempt(Holder):
             del self.awaited[child]
             self._durable_waits -= child.is_durable
             self._is_at_standstill &= bool(self.awaited)
-        self._waits_changed()
+        if self.is_warm or not self._waits:
+            self._waits_changed()
         return None if self._waits or self.is_over else self.host.permits.resume(self, at_once=at_once)
 
     def _waits_changed(self) -> None:

@@ -12,8 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 from atfgraph.attempt.attempt import Attempt, running
 from atfgraph.attempt.effect import Scope, scope
 from atfgraph.errors import AtfgraphError
-from atfgraph.replay.hooks import active
-from atfgraph.replay.scheduler import current_scheduler
+from atfgraph.replay.hooks import active, is_scheduled
 from atfgraph.wire.ids import derived_id
 
 P = ParamSpec("P")
@@ -109,8 +108,8 @@ def on_handlers_loop(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P,
     """Let a sync handler use the method from its thread, as in `asyncio.run(app.progress(…))`."""
 
     async def for_thread(work: Coroutine[Any, Any, T]) -> T:
-        if scheduler := current_scheduler():
-            scheduler.branches.share()
+        if is_scheduled() and (attempt := running.get()):
+            attempt.scheduler.branches.share()
         return await work
 
     @functools.wraps(method)

@@ -10,7 +10,7 @@ import msgspec
 from atfgraph.attempt import values
 from atfgraph.attempt.attempt import Attempt
 from atfgraph.replay.call import Call
-from atfgraph.replay.hooks import active
+from atfgraph.replay.hooks import NEUTRAL, active
 from atfgraph.replay.keys import Occurrences, digest
 from atfgraph.replay.scheduler import Scheduler
 
@@ -37,8 +37,8 @@ class Effect(Call):
 
     def __init__(self, attempt: Attempt, kind: str, name: str, *content: bytes) -> None:
         self.attempt, self.scope = attempt, scope.get()
-        super().__init__(kind, name, "")
-        self.content = self.digest(*content)
+        self.kind = kind
+        super().__init__(kind, name, self.digest(*content))
 
     def digest(self, *content: bytes) -> str:
         return digest(self.scope.effect.key.encode() if self.scope else b"", self.kind.encode(), *content)
@@ -98,7 +98,7 @@ class Effect(Call):
                 self.fail(error)
 
         self._work = reply
-        reply.add_done_callback(answered)
+        reply.add_done_callback(answered, context=NEUTRAL)
 
     def run(self, body: Callable[[], Awaitable[Any]], context: Context) -> None:
         """Succeed with what `body` returns. It runs in a task of its own, and a replay sees nothing of what it does."""

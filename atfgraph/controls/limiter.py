@@ -16,7 +16,7 @@ from atfgraph.controls.admission import Admission
 from atfgraph.controls.arguments import require_amount, require_count
 from atfgraph.controls.gate import Gate, RateLimitStats
 from atfgraph.controls.policy import RateLimitPolicy
-from atfgraph.replay.scheduler import current_scheduler
+from atfgraph.replay.hooks import is_scheduled
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ class RateLimiter:
             timeout = None
         elif timeout is not None:
             require_amount("timeout", timeout, allow_zero=True)
-        if current_scheduler() and (attempt := running.get()):
+        if is_scheduled() and (attempt := running.get()):
             enter, leave = functools.partial(self._enter, key), functools.partial(self.release, key)
             await perform(Admission(attempt, key, timeout, self._try_to_enter, enter, leave))
         elif not self._try_to_enter(key):

@@ -10,7 +10,7 @@ from atfgraph.attempt import values
 from atfgraph.attempt.attempt import Attempt, running
 from atfgraph.attempt.context import handlers_loop
 from atfgraph.attempt.effect import Body, Effect
-from atfgraph.replay.scheduler import current_scheduler
+from atfgraph.replay.hooks import is_scheduled
 
 MISSING: Any = object()
 
@@ -24,7 +24,7 @@ def spelled(key: object) -> bytes:
 
 
 def recording_attempt() -> Attempt | None:
-    return running.get() if current_scheduler() and not handlers_loop() else None
+    return running.get() if is_scheduled() and not handlers_loop() else None
 
 
 def _written(value: Any) -> bytes | None:

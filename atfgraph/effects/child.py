@@ -122,7 +122,8 @@ class ChildCall(Awaited):
         return shown(self.request.input)
 
     def submit(self, wait: float) -> asyncio.Future[Step]:
-        return self.attempt.write(ops.SUBMIT_CHILD, msgspec.structs.replace(self.request, key=self.key, wait=wait))
+        self.request.key, self.request.wait = self.key, wait
+        return self.attempt.write(ops.SUBMIT_CHILD, self.request)
 
     def ask(self) -> None:
         self.follow(self.submit(HOLD_SECONDS), self.answered)

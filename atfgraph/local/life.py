@@ -20,6 +20,7 @@ from atfgraph.invocation import program_for
 from atfgraph.local.budgets import Purse
 from atfgraph.local.step import LocalStep
 from atfgraph.node import Node
+from atfgraph.replay.hooks import Hooks
 from atfgraph.transport.channel import StepChannel
 from atfgraph.wire import payload, workers
 from atfgraph.wire.ids import derived_id, new_id
@@ -41,6 +42,10 @@ class Life:
         self.warm = WarmHandlers(_NEVER_SECONDS, sys.maxsize)
         self.variables = variables_for_handlers()
         self.skipped_seconds = 0.0
+
+    @property
+    def hooks(self) -> Hooks:
+        return Hooks.of(asyncio.get_running_loop())
 
     def wall(self) -> float:
         return time.time() + self.skipped_seconds

@@ -1,7 +1,6 @@
 """Give each task of a handler an identity that is the same in every pass."""
 
 import asyncio
-from collections.abc import Iterator
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
@@ -16,6 +15,8 @@ class Branch:
     """A task. Its `id` is a digest of its path: its parent's, that one's calls so far, its name and its count."""
 
     is_own = True  # False if a library started it with no code of its own, as on `asyncio.sleep`.
+    live: dict["Branch", None]  # All of its handler's that have not ended.
+    counts: dict[str, int] | None = None
     is_done = False
     is_waiting = False  # For a call's outcome.
     is_declared_idle = False
@@ -29,32 +30,38 @@ class Branch:
     breath = (-1, 0)  # The callback in which it last started a task, with the first that it started there.
 
     def __init__(self, branch_id: int, parent: "Branch | None", task: "asyncio.Task[Any] | None" = None) -> None:
-        self.id, self.parent, self.task = branch_id, parent, task
-        self.counts: dict[str, int] = {}
+        self.id, self.task = branch_id, task
+        self.parent = self.spawner = parent
 
     def count(self, name: str) -> int:
         """Tasks and timers are counted by name and since the last call, so that a library's shift no others."""
+        self.counts = self.counts or {}
         number = self.counts.get(name, 0)
         self.counts[name] = number + 1
         return number
 
     def count_call(self) -> None:
         self.calls += 1
-        if self.counts:
-            self.counts = {}
+        self.counts = None
 
     @property
     def subtasks(self) -> tuple[int, int, int] | None:
         return (self.spawned, self.finished, self.order) if self.spawned else None
 
-    def lineage(self) -> Iterator["Branch"]:
-        """Yield this branch and those above it that have not ended."""
-        branch: Branch | None = self
-        while branch:
-            yield branch
-            while (above := branch.parent) and above.is_done and above.entry is None:
-                branch.parent = above.parent
-            branch = above
+    def live_parent(self) -> "Branch | None":
+        """Forget those above it that have ended, or a chain of tasks that each start the next would grow for ever."""
+        while (above := self.parent) and above.is_done and above.entry is None:
+            self.parent = above.parent
+        return above
+
+    def end(self, task: "asyncio.Task[Any]") -> None:
+        self.is_done, self.task = True, None
+        self.live.pop(self, None)
+        if (parent := self.spawner) and not task.cancelled():
+            parent.finished ^= self.id
+            if self.opened:
+                parent.order = (parent.order * 31 + self.id) % _PRIME
+        self.spawner = None
 
 
 class _BranchTask(asyncio.Task[Any]):
@@ -102,16 +109,8 @@ class Branches:
         self.live[branch] = None
         if self.by_id is not None:
             self.by_id[branch.id] = branch
-
-        def ended(_: object) -> None:
-            branch.is_done, branch.task = True, None
-            self.live.pop(branch, None)
-            if not task.cancelled():
-                parent.finished ^= branch.id
-                if branch.opened:
-                    parent.order = (parent.order * 31 + branch.id) % _PRIME
-
-        task.add_done_callback(ended, context=options.get("context"))
+        branch.live = self.live
+        task.add_done_callback(branch.end, context=options.get("context"))
         return task
 
     def unrecorded(self, branch: Branch) -> list[Spawned]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import Context, ContextVar, copy_context
 from types import FrameType, ModuleType
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 
 class Clock(Protocol):
@@ -24,9 +24,8 @@ class Clock(Protocol):
 
 
 class Receiver(Protocol):
-    """A scheduler, as the hooks see it. Its `hooks` are None once it is closed."""
+    """A scheduler, as the hooks see it."""
 
-    hooks: "Hooks | None"
     ready: int
 
     @property
@@ -39,7 +38,37 @@ class Receiver(Protocol):
     def callback_cancelled(self) -> None: ...
 
 
-active: ContextVar[Any] = ContextVar("atfgraph_scheduler", default=None)  # The scheduler of the code that is running.
+R = TypeVar("R", bound=Receiver)
+
+
+class Activation(Generic[R]):
+    """Puts code under a scheduler, which is made at first need: many handlers return without ever needing one."""
+
+    __slots__ = ("_make", "hooks", "made")
+
+    def __init__(self, hooks: "Hooks", make: Callable[[], R]) -> None:
+        self.hooks: Hooks | None = hooks  # None once it has ended.
+        self.made: R | None = None
+        self._make = make
+
+    def scheduler(self) -> R:
+        if self.made is None:
+            self.made = self._make()
+        return self.made
+
+    def end(self) -> None:
+        self.hooks = None
+        del self._make
+
+
+active: ContextVar[Activation[Any] | None] = ContextVar("atfgraph_activation", default=None)
+NEUTRAL = Context()  # For callbacks that are no handler's. They do not nest, so they can share it.
+
+
+def is_scheduled() -> bool:
+    """Say whether the running code is a handler's, outside the body of any call."""
+    activation = active.get()
+    return activation is not None and activation.hooks is not None
 
 
 class _Callback:
@@ -77,7 +106,7 @@ class Hooks:
         self.loop = loop
         self.real_call_soon, self.real_time = loop.call_soon, loop.time
         self._call_later, self._call_at = loop.call_later, loop.call_at
-        self._create_task, self._run_in_executor = loop.create_task, loop.run_in_executor
+        self.real_create_task, self._run_in_executor = loop.create_task, loop.run_in_executor
         for name in ("call_soon", "call_later", "call_at", "time", "create_task", "run_in_executor"):
             setattr(loop, name, getattr(self, name))
         _order_as_completed()
@@ -90,17 +119,20 @@ class Hooks:
         return hooks
 
     def real_call_later(self, delay: float, callback: Callable[..., object], *args: Any) -> asyncio.TimerHandle:
-        """In a context of its own, as a loop's `call_later` may use its other methods, which are hooked."""
-        return Context().run(self._call_later, max(delay, 0), callback, *args)
+        """From outside any handler, as a loop's `call_later` may use its other methods, which are hooked."""
+        if active.get():
+            return Context().run(self.real_call_later, delay, callback, *args)
+        return self._call_later(delay if delay > 0 else 0, callback, *args, context=NEUTRAL)
 
     def _receiver(self, context: Context | None) -> Receiver | None:
-        receiver: Receiver | None = active.get() if context is None else context.get(active)
-        return receiver if receiver and receiver.hooks is self else None
+        activation = active.get() if context is None else context.get(active)
+        return activation.scheduler() if activation and activation.hooks is self else None
 
     def call_soon(self, callback: Callable[..., object], *args: Any, context: Context | None = None) -> Any:
-        receiver = active.get() if context is None else context.get(active)  # Written out, as this is the hot path.
-        if receiver is None or receiver.hooks is not self:
+        activation = active.get() if context is None else context.get(active)  # Written out, for speed.
+        if activation is None or activation.hooks is not self:
             return self.real_call_soon(callback, *args, context=context)
+        receiver = activation.made or activation.scheduler()
         counted = _Callback(receiver, callback, args)
         counted.handle = self.real_call_soon(counted, context=context)
         receiver.ready += 1
@@ -117,17 +149,21 @@ class Hooks:
         return self._call_at(when, callback, *args, context=context)
 
     def time(self) -> float:
-        receiver = active.get()
-        if receiver is None or receiver.hooks is not self or not receiver.timers.is_ahead:
+        activation = active.get()
+        if (
+            activation is None
+            or activation.hooks is not self
+            or not (activation.made and activation.made.timers.is_ahead)
+        ):
             return self.real_time()
-        time: float = receiver.timers.time(sys._getframe(1))
+        time: float = activation.made.timers.time(sys._getframe(1))
         return time
 
     def create_task(self, coroutine: Any, **options: Any) -> "asyncio.Task[Any]":
         if receiver := self._receiver(options.get("context")):
             options.pop("eager_start", None)  # Its first step would run inside its parent's.
             return receiver.spawn(coroutine, sys._getframe(1), options)
-        return self._create_task(coroutine, **options)
+        return self.real_create_task(coroutine, **options)
 
     def run_in_executor(self, executor: Executor | None, function: Any, *args: Any) -> "asyncio.Future[Any]":
         """Unlike `to_thread`, this would leave the handler's context behind, and calls from the thread with it."""
@@ -143,7 +179,7 @@ def _order_as_completed() -> None:
 
     @functools.wraps(unordered)
     def as_completed(fs: Iterable[Any], *, timeout: float | None = None) -> Any:
-        if active.get() and not (asyncio.isfuture(fs) or asyncio.iscoroutine(fs)):
+        if is_scheduled() and not (asyncio.isfuture(fs) or asyncio.iscoroutine(fs)):
             fs = [asyncio.ensure_future(each) for each in dict.fromkeys(fs)]
         return unordered(fs, timeout=timeout)
 

@@ -19,7 +19,7 @@ class Occurrences:
 
     def __init__(self, recorded: Iterable[Called] = (), earlier: Iterable[Called] = ()) -> None:
         self._counts: dict[str, int] = {}
-        self._taken = {(each.content, each.occurrence) for each in recorded}
+        self._taken = {(each.content, each.occurrence) for each in recorded} if recorded else set()
         self._earlier: dict[tuple[str, int | None], deque[int]] = {}
         for each in earlier:
             self._earlier.setdefault((each.content, each.branch), deque()).append(each.occurrence)

@@ -1,9 +1,7 @@
 """Tell a handler's own code from that of the libraries which it uses."""
 
 import sysconfig
-from collections.abc import Mapping
 from types import FrameType
-from typing import Any
 
 # These act for whoever calls them.
 _AGENTS = ("asyncio.", "anyio.", "async_timeout.", "contextlib.", "atfgraph.controls.retry.")
@@ -12,9 +10,9 @@ _LOOPS = ("asyncio.events.", "asyncio.base_events.", "asyncio.runners.", "atfgra
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
-def acts_for_caller(names: Mapping[str, Any]) -> bool:
-    """`names` are a module's globals."""
-    return f"{names.get('__name__')}.".startswith(_AGENTS)
+def acts_for_caller(file: str) -> bool:
+    """Say whether a task on code from this file, as on `asyncio.sleep`, has no code of its starter's."""
+    return "/asyncio/" in file or "/anyio/" in file
 
 
 def origin(frame: FrameType | None, package: str) -> tuple[str, bool] | None:

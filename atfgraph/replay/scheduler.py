@@ -14,7 +14,7 @@ from atfgraph.replay.branches import Branch, Branches
 from atfgraph.replay.call import Call, Diverged
 from atfgraph.replay.entries import Called, Cancelled, Dropped, Interrupted
 from atfgraph.replay.history import History
-from atfgraph.replay.hooks import Hooks, active
+from atfgraph.replay.hooks import NEUTRAL, Hooks, active
 from atfgraph.replay.idleness import are_idle
 from atfgraph.replay.keys import Occurrences
 from atfgraph.replay.origin import acts_for_caller, origin
@@ -31,13 +31,11 @@ _BACKLOG_PARTS = 8
 
 
 class Scheduler:
-    """Make it in the handler's first task, and set `active` to it there.
-
-    `package` is the handler's, `seed` names its step, and `on_divergence` must end the attempt.
-    """
+    """`root` is the handler's first task, `package` is the handler's, `seed` names its step, and `on_divergence` must end the attempt."""
 
     def __init__(
         self,
+        root: "asyncio.Task[Any] | None",
         tape: Tape,
         history: History | None,
         on_divergence: Callable[[Diverged], None],
@@ -47,23 +45,23 @@ class Scheduler:
         wall: Callable[[], float] = time.time,
     ) -> None:
         self._hooks = Hooks.of(asyncio.get_running_loop())
-        self.hooks: Hooks | None = self._hooks
+        self.is_open = True
         self.tape = tape
         self.ready = 0
         self.open: dict[str, Call] = {}
-        self.branches = Branches(asyncio.current_task(), seed, remembers=bool(history and history.order))
+        self.branches = Branches(root, seed, remembers=bool(history and history.order))
         self.timers = Timers(self._hooks, self.branches, tape, package, wall, self._timer_due)
         self._package, self._on_divergence = package, on_divergence
         self._occurrences = Occurrences(history.calls.values(), history.earlier_calls) if history else Occurrences()
         self._issued: list[Call] = []
         self._abandoned: list[Call] = []
         self._arrivals: list[tuple[float, int, Call | Timer]] = []
-        self._last_arrival = (-math.inf, 0)
+        self._last_ended_at = -math.inf
         self._serial = self._callbacks = self._delivered_after = self._settled_after = 0
         self._look_after = _CALLBACKS_A_LOOK
         self._busy_since: float | None = None
         self._delivered_at = time.monotonic()
-        self._is_waking = self._is_paused = False
+        self._is_waking = self._is_settling = self._is_paused = False
         self._was_woken = True  # By an input. Whatever else makes the handler busy is plain I/O.
         self._has_plain_io = False
         self._replay: Replay | None = None
@@ -102,14 +100,16 @@ class Scheduler:
         if call.on_finish:
             call.on_finish = call.arrival = None
             if self.open.pop(call.id, None):
-                for branch in call.branch.lineage():
+                branch: Branch | None = call.branch
+                while branch:
                     branch.closed += 1
+                    branch = branch.parent
             elif self._replay:
                 self._replay.release(call)
             call.stop()
 
     def _cancelled(self, call: Call, *, was_delivered: bool) -> None:
-        if self.hooks and call.id and (not was_delivered or self.tape.retract_delivery(call.id)):
+        if self.is_open and call.id and (not was_delivered or self.tape.retract_delivery(call.id)):
             if self._replay is None or self._replay.cancelled(call):
                 self.tape.add(Cancelled(call.id), is_urgent=True)
             self._abandoned.append(call)
@@ -164,9 +164,9 @@ class Scheduler:
 
     def close(self) -> None:
         """Cancel the tasks that wait for calls. Any others are left to the loop."""
-        if self.hooks is None:
+        if not self.is_open:
             return
-        self.hooks = None
+        self.is_open = False
         self.timers.close()
         if self._stalls:
             self._stalls.stop()
@@ -183,8 +183,9 @@ class Scheduler:
     # What the loop does.
 
     def spawn(self, coroutine: Any, frame: FrameType, options: dict[str, Any]) -> "asyncio.Task[Any]":
-        task = self.branches.spawn(coroutine, self._callbacks, options | {"loop": self._hooks.loop})
-        if (own := getattr(coroutine, "cr_frame", None)) and acts_for_caller(own.f_globals):
+        options["loop"] = self._hooks.loop
+        task = self.branches.spawn(coroutine, self._callbacks, options)
+        if (code := getattr(coroutine, "cr_code", None)) and acts_for_caller(code.co_filename):
             task.branch.is_own = (origin(frame, self._package) or ("", self.branches.current().is_own))[1]
         return task
 
@@ -205,9 +206,9 @@ class Scheduler:
         self._wake()
 
     def _wake(self) -> None:
-        if not (self.ready or self._is_waking):
+        if not (self.ready or self._is_waking or self._is_settling):
             self._is_waking = True
-            self._hooks.real_call_soon(self._woken, context=Context())
+            self._hooks.real_call_soon(self._woken, context=NEUTRAL)
 
     def _woken(self) -> None:
         self._is_waking = False
@@ -217,7 +218,7 @@ class Scheduler:
     def _look(self) -> None:
         """The handler has been busy for a while."""
         self._look_after = self._callbacks + _CALLBACKS_A_LOOK
-        if self.hooks is None or self._is_paused:
+        if not self.is_open or self._is_paused:
             return
         now, callbacks, replay = time.monotonic(), self._callbacks - self._delivered_after, self._replay
         self._busy_since = self._busy_since or now
@@ -239,7 +240,19 @@ class Scheduler:
     # Starting calls.
 
     def _settle(self) -> None:
-        while self.hooks and not (self.ready or self._is_paused):
+        self._is_settling = True
+        try:
+            self._give_inputs()
+        finally:
+            self._is_settling = False
+        if self.is_open and not self._is_paused:
+            if self.timers.needs_saving and self.open:
+                self.tape.save_if_urgent()
+            self.timers.needs_saving &= self.tape.is_urgent
+            self.tape.save_if_long()
+
+    def _give_inputs(self) -> None:
+        while self.is_open and not (self.ready or self._is_paused):
             if self._issued or self._abandoned:
                 self._admit()
             if (replay := self._replay) is None:
@@ -254,11 +267,6 @@ class Scheduler:
                 self._follow_up()
             elif not self._deliver_arrivals():
                 break
-        if self.hooks and not self._is_paused:
-            if self.timers.needs_saving and self.open:
-                self.tape.save_if_urgent()
-            self.timers.needs_saving &= self.tape.is_urgent
-            self.tape.save_if_long()
 
     def _abandon(self) -> None:
         abandoned, self._abandoned = self._abandoned, []
@@ -292,11 +300,9 @@ class Scheduler:
         branch, tape = call.branch, self.tape
         call.take_name(call.content, self._occurrences.take(call.content, branch.id))
         self._record_branch(branch)
-        entry = Called(
-            *(call.content, call.occurrence, call.kind, call.name, branch.id, branch.calls),
-            *(call.is_optional, call.is_unordered, call.similar, call.parts, call.subtasks),
-            int(time.monotonic() - self._delivered_at),
-        )
+        entry = Called(call.content, call.occurrence, call.kind, call.name, branch.id, branch.calls, call.is_optional)
+        entry.is_unordered, entry.similar, entry.parts = call.is_unordered, call.similar, call.parts
+        entry.subtasks, entry.seconds = call.subtasks, int(time.monotonic() - self._delivered_at)
         # The tasks that came before it may have raced, and if plain I/O decided that, a replay should notice.
         may_have_raced = branch.spawned != branch.finished or (self._has_plain_io and branch.spawned != 0)
         tape.add(entry, is_urgent=may_have_raced or len(self.branches.live) > 1)
@@ -313,10 +319,12 @@ class Scheduler:
         call.serial = self._serial = self._serial + 1
         if not call.is_optional:
             call.branch.count_call()
-        for branch in call.branch.lineage():
+        branch: Branch | None = call.branch
+        while branch:
             branch.opened += 1
             if branch.unrecorded_timers:
                 self.timers.span(branch)
+            branch = branch.live_parent() if branch.parent and branch.parent.is_done else branch.parent
         self.timers.needs_saving |= self.timers.recorded > 0
 
     def _claimed(self, call: Call) -> None:
@@ -340,14 +348,18 @@ class Scheduler:
 
     def _arrived(self, call: Call) -> None:
         if call.is_unordered:
-            self._keep_observation(call)
             self._deliver([call])
             return
         if call.arrival is None:
             if call.ended_at is None:
                 call.serial = self._serial = self._serial + 1
             self._queue(call, self.timers.wall() if call.ended_at is None else call.ended_at, call.serial)
-        self._wake()
+        if len(self.open) == 1 and not (
+            self.ready or self._is_settling or self._replay or active.get()
+        ):  # No other can arrive with it.
+            self._settle()
+        else:
+            self._wake()
 
     def _timer_due(self, timer: Timer) -> None:
         self._serial += 1
@@ -371,21 +383,23 @@ class Scheduler:
             self._fire(input)
             return True
         calls: list[Call] = []
-        order, most = self._arrivals[0][:2], max(1, len(self._arrivals) // _BACKLOG_PARTS)
-        while isinstance(input, Call) and len(calls) < most:
-            input.arrival = None
+        ended_at, most = input.ended_at, len(self._arrivals) // _BACKLOG_PARTS
+        is_default = ended_at is not None and ended_at > self._last_ended_at
+        while isinstance(input, Call) and (not calls or len(calls) < most or (ended_at and input.ended_at == ended_at)):
+            heapq.heappop(self._arrivals)
             calls.append(input)
-            self._keep_observation(input)
+            is_default &= input.ended_at == ended_at
+            self._last_ended_at = max(self._last_ended_at, input.ended_at or -math.inf)
+            if input.is_newly_observed:
+                self._keep_observation(input)
             input = self._next_arrival()
-        # With no tape, outcomes are delivered one by one in the order in which they came about.
-        is_default = len(calls) == 1 and calls[0].ended_at is not None and order > self._last_arrival
-        self._last_arrival = max(order, self._last_arrival) if calls[0].ended_at else self._last_arrival
+        # With no tape, outcomes are delivered in the order in which they came about, and those of one moment together.
         is_urgent = self.timers.recorded > 0 or (len(self.branches.live) > 1 and not is_default)
         self.tape.add_delivery([call.id for call in calls], is_urgent=is_urgent)
         return self._deliver(calls)
 
     def _keep_observation(self, call: Call) -> None:
-        if call.is_newly_observed and call.observed is not None:
+        if call.observed is not None:
             call.is_newly_observed = False
             self.tape.add_observation(call.content, call.occurrence, call.observed)
 
@@ -408,7 +422,8 @@ class Scheduler:
         else:
             for call in inputs:
                 call.arrival = None
-                self._keep_observation(call)
+                if call.is_newly_observed:
+                    self._keep_observation(call)
                 if call.waiter and not call.waiter.done():
                     call.waiter.set_result(None)
         if isinstance(inputs, Timer) or not inputs[0].is_unordered:
@@ -471,9 +486,3 @@ class Scheduler:
         self._follow_up()
         self._wake()
         return True
-
-
-def current_scheduler() -> Scheduler | None:
-    """Return the scheduler of the running code: none in the body of a call, or once its attempt has ended."""
-    scheduler: Scheduler | None = active.get()
-    return scheduler if scheduler and scheduler.hooks else None

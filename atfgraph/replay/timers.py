@@ -194,4 +194,4 @@ class Timers:
             delay = max(timer.deadline, timer.fresh_deadline) - self.wall()
             timer.handle = self._hooks.real_call_later(delay, timer.context.run, timer.callback, *timer.args)
         self.history = None
-        self._on_due = self.fire
+        del self._on_due

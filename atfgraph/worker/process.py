@@ -85,7 +85,7 @@ def run_workers(
         logs.set_up(log_format)
         export_traces("+".join(agent.node_id for agent in agents))
         gc.freeze()  # What has been imported is here to stay, so the collector need not walk it while steps wait.
-        gc.set_threshold(20_000, 2, 2)  # Parked handlers are old garbage, so full collections must still come.
+        gc.set_threshold(100_000, 2, 2)  # Parked handlers are old garbage, so full collections must still come.
         uvloop.run(serve())
     except AtfgraphError as error:
         raise SystemExit(str(error)) from None

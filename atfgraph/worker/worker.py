@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import functools
 import inspect
 import logging
 import math
@@ -67,6 +68,7 @@ class Worker:
         self.channel = Connection(endpoint or Endpoint(agent.server, agent.api_key), math.inf, self)
         self._presence = Presence(self.channel)
         self.permits = Permits(capacity, max_waiting, self.channel.nudge, self._presence.moved.add)
+        self.hooks = Hooks.of(self.channel.loop)
         self.warm = WarmHandlers(warm_seconds)
         self.threads = Threads(self.channel.nudge)
         self.variables = contextvars.Context()
@@ -75,6 +77,7 @@ class Worker:
         self._grace_seconds = grace_seconds
         self._stopping = asyncio.Event()
         self._accepted = 0
+        self._program_for = functools.cache(functools.partial(program_for, agent))
 
     async def __aenter__(self) -> "Worker":
         self._serving = asyncio.create_task(self.serve())
@@ -108,7 +111,6 @@ class Worker:
             self.permits.capacity,
         )
         keeper = Keeper(self.channel.endpoint, self._leases)
-        Hooks.of(asyncio.get_running_loop())
         if until_idle:  # Nobody will be here to wake a handler that waits.
             self.warm.seconds, self.warm.parks_busy = min(self.warm.seconds, _STALLED_SECONDS), True
         with serving():
@@ -188,7 +190,7 @@ class Worker:
         self._accepted += len(tasks.items)
         for task in tasks.items:
             if not (leases.disowned and task.lease_token in leases.disowned):
-                attempt = leases.held[task.lease_token] = Attempt(self, program_for(self.agent, task.target), task)
+                attempt = leases.held[task.lease_token] = Attempt(self, self._program_for(task.target), task)
                 self.permits.admit(attempt)
         self.channel.nudge()
 

@@ -14,7 +14,7 @@ import msgspec
 from atfgraph.replay.call import Call
 from atfgraph.replay.entries import Armed, Segment, Spawned
 from atfgraph.replay.history import History
-from atfgraph.replay.hooks import Hooks, active
+from atfgraph.replay.hooks import Activation, Hooks, active
 from atfgraph.replay.scheduler import Scheduler
 from atfgraph.replay.tape import Tape
 from tests.replay import library
@@ -121,7 +121,7 @@ class _World:
         return self._perform("once", (site, None))
 
     async def _perform(self, kind, asked):
-        if self.scheduler.hooks is None:
+        if not self.scheduler.is_open:
             raise asyncio.CancelledError
         self.scheduler.issue(call := _Call(self, kind, asked))
         try:
@@ -139,15 +139,17 @@ class _World:
             if not ending.done():
                 self.made |= self.scheduler.open.keys()
                 self.tape.save()
+                self.activation.end()
                 self.scheduler.close()
                 ending.set_result(how)
 
         async def handler():
             self.tape.resume(None, is_strict=is_strict)
             self.scheduler = Scheduler(
-                self.tape, self.history, lambda _: end("loud"), package="programs", seed="", wall=self.wall
+                task, self.tape, self.history, lambda _: end("loud"), package="programs", seed="", wall=self.wall
             )
-            active.set(self.scheduler)
+            self.activation = Activation(self._hooks, lambda: self.scheduler)
+            active.set(self.activation)
             try:
                 await Player(self, io_races).play(program)
                 end("loud" if self.scheduler.unfinished() else "ended")
