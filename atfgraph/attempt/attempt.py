@@ -23,7 +23,7 @@ from atfgraph.attempt.stored import NOTHING, Stored
 from atfgraph.attempt.threads import Threads
 from atfgraph.errors import APIError, AtfgraphError, ConflictError
 from atfgraph.replay.call import Call, Diverged
-from atfgraph.replay.hooks import NEUTRAL, Activation, Hooks, active
+from atfgraph.replay.hooks import Activation, Hooks, active
 from atfgraph.replay.scheduler import Scheduler
 from atfgraph.replay.tape import Tape
 from atfgraph.transport.channel import StepChannel
@@ -121,7 +121,7 @@ class Attempt(Holder):
     def start(self) -> None:
         hooks = self.host.hooks
         self.runner = hooks.real_create_task(self._run(), context=self.host.variables.copy())
-        self.runner.add_done_callback(self._unwound, context=NEUTRAL)
+        self.runner.add_done_callback(self._unwound, context=hooks.neutral)
         self.stirred_at = self._started_at = time.monotonic()
         self._first_look = hooks.real_call_later(first_look(self.task.timeout_seconds), self._look)
 
@@ -310,7 +310,7 @@ class Attempt(Holder):
     def store_tape(self, name: str, segment: bytes) -> None:
         record = SaveRecord(self.task.step_id, self.task.lease_token, name, "tape", msgspec.Raw(segment))
         self.tape_write = self.send(ops.SAVE_RECORD, record)
-        self.tape_write.add_done_callback(self._tape_stored, context=NEUTRAL)
+        self.tape_write.add_done_callback(self._tape_stored, context=self.host.hooks.neutral)
 
     def _tape_stored(self, reply: asyncio.Future[Any]) -> None:
         error = reply.exception()

@@ -10,7 +10,7 @@ import msgspec
 from atfgraph.attempt import values
 from atfgraph.attempt.attempt import Attempt
 from atfgraph.replay.call import Call
-from atfgraph.replay.hooks import NEUTRAL, active
+from atfgraph.replay.hooks import active
 from atfgraph.replay.keys import Occurrences, digest
 from atfgraph.replay.scheduler import Scheduler
 
@@ -98,7 +98,7 @@ class Effect(Call):
                 self.fail(error)
 
         self._work = reply
-        reply.add_done_callback(answered, context=NEUTRAL)
+        reply.add_done_callback(answered, context=self.attempt.host.hooks.neutral)
 
     def run(self, body: Callable[[], Awaitable[Any]], context: Context) -> None:
         """Succeed with what `body` returns. It runs in a task of its own, and a replay sees nothing of what it does."""

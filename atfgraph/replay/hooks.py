@@ -62,7 +62,6 @@ class Activation(Generic[R]):
 
 
 active: ContextVar[Activation[Any] | None] = ContextVar("atfgraph_activation", default=None)
-NEUTRAL = Context()  # For callbacks that are no handler's. They do not nest, so they can share it.
 
 
 def is_scheduled() -> bool:
@@ -104,6 +103,7 @@ class Hooks:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
+        self.neutral = Context()  # For callbacks that are no handler's. A loop's do not nest, so they can share it.
         self.real_call_soon, self.real_time = loop.call_soon, loop.time
         self._call_later, self._call_at = loop.call_later, loop.call_at
         self.real_create_task, self._run_in_executor = loop.create_task, loop.run_in_executor
@@ -122,7 +122,7 @@ class Hooks:
         """From outside any handler, as a loop's `call_later` may use its other methods, which are hooked."""
         if active.get():
             return Context().run(self.real_call_later, delay, callback, *args)
-        return self._call_later(delay if delay > 0 else 0, callback, *args, context=NEUTRAL)
+        return self._call_later(delay if delay > 0 else 0, callback, *args, context=self.neutral)
 
     def _receiver(self, context: Context | None) -> Receiver | None:
         activation = active.get() if context is None else context.get(active)

@@ -14,7 +14,7 @@ from atfgraph.replay.branches import Branch, Branches
 from atfgraph.replay.call import Call, Diverged
 from atfgraph.replay.entries import Called, Cancelled, Dropped, Interrupted
 from atfgraph.replay.history import History
-from atfgraph.replay.hooks import NEUTRAL, Hooks, active
+from atfgraph.replay.hooks import Hooks, active
 from atfgraph.replay.idleness import are_idle
 from atfgraph.replay.keys import Occurrences
 from atfgraph.replay.origin import acts_for_caller, origin
@@ -208,7 +208,7 @@ class Scheduler:
     def _wake(self) -> None:
         if not (self.ready or self._is_waking or self._is_settling):
             self._is_waking = True
-            self._hooks.real_call_soon(self._woken, context=NEUTRAL)
+            self._hooks.real_call_soon(self._woken, context=self._hooks.neutral)
 
     def _woken(self) -> None:
         self._is_waking = False

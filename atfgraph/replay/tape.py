@@ -1,6 +1,7 @@
 """Write down what a handler issues and what it is given, and save that when something may come to depend on it."""
 
 import os
+from collections import OrderedDict
 from collections.abc import Callable
 
 from atfgraph.replay.entries import Armed, Delivered, Entry, Fired, Observed, Segment, Site, Strict, Ticks
@@ -10,6 +11,7 @@ TICKER_FIRINGS = 64  # A site that fires more often than this between two calls 
 _MOST_UNSAVED = 2000
 _SEGMENT_BYTES = 256 << 10
 _PIECE_CHARACTERS = 32 << 10
+_MOST_REMEMBERED = 32 << 20  # Characters of what was read, kept to compare the next reads with.
 
 
 class Tape:
@@ -21,14 +23,15 @@ class Tape:
         self._after: str | None = None
         self._unsaved: list[Entry] = []
         self._armed: dict[tuple[Site, int], float] = {}
-        self._last_observed: dict[str, str] = {}
+        self._last_observed: OrderedDict[str, str] = OrderedDict()  # By content.
+        self._remembered = 0
 
     def resume(self, last_segment: str | None, *, is_strict: bool) -> None:
         self._after, self.is_strict = last_segment, is_strict
 
     def close(self) -> None:
         self._store = _discard
-        self._unsaved, self._last_observed = [], {}
+        self._unsaved, self._last_observed = [], OrderedDict()
 
     def add(self, entry: Entry, *, is_urgent: bool = False) -> None:
         self._unsaved.append(entry)
@@ -60,8 +63,11 @@ class Tape:
         return False
 
     def add_observation(self, content: str, occurrence: int, text: str) -> None:
-        kept = common_length(self._last_observed.get(content, ""), text)
-        self._last_observed[content] = text
+        last = self._last_observed.pop(content, "")
+        kept, self._last_observed[content] = common_length(last, text), text
+        self._remembered += len(text) - len(last)
+        while self._remembered > _MOST_REMEMBERED and len(self._last_observed) > 1:
+            self._remembered -= len(self._last_observed.popitem(last=False)[1])
         for start in range(kept, max(len(text), kept + 1), _PIECE_CHARACTERS):
             self.add(Observed(content, occurrence, start, text[start : start + _PIECE_CHARACTERS]), is_urgent=True)
 
