@@ -3,41 +3,36 @@
 import asyncio
 import contextvars
 import functools
-import itertools
 import logging
-import math
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import msgspec
 
 from atfgraph.attempt import failures
 from atfgraph.attempt.deadline import Deadline
 from atfgraph.attempt.divergence import explain
-from atfgraph.attempt.parking import WarmHandlers
-from atfgraph.attempt.permits import Holder, Permits, Standing
-from atfgraph.attempt.standstill import Lookout, first_look
+from atfgraph.attempt.host import Host
+from atfgraph.attempt.permits import Holder, Standing
+from atfgraph.attempt.standstill import first_look
 from atfgraph.attempt.stored import NOTHING, Stored
-from atfgraph.attempt.threads import Threads
+from atfgraph.attempt.waits import Waits
 from atfgraph.errors import APIError, AtfgraphError, ConflictError
 from atfgraph.replay.call import Call, Diverged
-from atfgraph.replay.hooks import Activation, Hooks, active
+from atfgraph.replay.hooks import Activation, active
 from atfgraph.replay.scheduler import Scheduler
 from atfgraph.replay.tape import Tape
-from atfgraph.transport.channel import StepChannel
 from atfgraph.wire import operations as ops
 from atfgraph.wire.fields import NULL
 from atfgraph.wire.operations import A, Operation, Q
-from atfgraph.wire.waits import MOST_PARKED_ON, CheckWait, Park, Parked, WaitState
+from atfgraph.wire.waits import MOST_PARKED_ON, Park, Parked
 from atfgraph.wire.workers import Complete, Fail, LeaseRequest, RecordKind, SaveRecord, Task
 
 logger = logging.getLogger("atfgraph")
 
 running: contextvars.ContextVar["Attempt | None"] = contextvars.ContextVar("atfgraph_attempt", default=None)
 
-_SAMPLE = 8  # The oldest waits stand for all: children start in order, so if any is moving, one of these is.
 _SOONEST_LOOK_SECONDS, _LATEST_LOOK_SECONDS = 60, 86_400  # At a handler that was parked while it was not idle.
 _MOST_HAND_BACKS = 100  # A handler that is cancelled in every attempt is doing that to itself.
 _WEIGHT_BYTES = 10_000
@@ -56,39 +51,6 @@ class Program(NamedTuple):
     has_thread: bool = False
 
 
-class Host(Protocol):
-    """A worker, or its stand-in for local calls."""
-
-    @property
-    def channel(self) -> StepChannel: ...
-
-    @property
-    def hooks(self) -> Hooks: ...
-
-    permits: Permits
-    threads: Threads
-    warm: WarmHandlers
-    variables: contextvars.Context
-
-    def wall(self) -> float:
-        """Return the seconds since the epoch."""
-
-    def forget(self, attempt: "Attempt") -> None:
-        """The server knows how the attempt ended."""
-
-    def clock_changed(self) -> None:
-        """An attempt's clock has stopped, or started again."""
-
-
-@dataclass(slots=True, eq=False)
-class ChildWait:
-    """A wait for a step below, whose end would wake a parked handler."""
-
-    key: str
-    is_durable: bool
-    began_at: float
-
-
 class Attempt(Holder):
     stored: Stored = NOTHING
     adapt: Callable[[Any], None] | None = None  # Is given each effect first, if the step was stored in another format.
@@ -99,19 +61,16 @@ class Attempt(Holder):
     tape_write: asyncio.Future[Any] | None = None
     _activation: Activation[Scheduler] | None = None
     _tape: Tape | None = None  # Once it has a scheduler.
-    _last_write: asyncio.Future[Any] | None = None
+    last_write: asyncio.Future[Any] | None = None
     _parking: asyncio.Future[Parked] | None = None
     _explaining: asyncio.Task[None] | None = None
     _first_look: asyncio.TimerHandle | None = None
-    _lookout: Lookout | None = None
-    _waits = _durable_waits = 0
-    _is_at_standstill = _may_deadlock = False
+    _waits: Waits | None = None
 
     def __init__(self, host: Host, program: Program, task: Task) -> None:
         super().__init__(task.depth)
         self.host, self.program, self.task = host, program, task
         self.loop = host.hooks.loop
-        self.awaited: dict[ChildWait, None] = {}
         self.state: dict[type, Any] = {}  # What a kind of effect keeps from one call to the next.
         self.before_leaving: dict[Callable[[bool], object], None] = {}  # Each is told if the handler has completed.
         self.nested: dict[Call, None] = {}  # The open calls that the bodies of other calls have made.
@@ -122,12 +81,8 @@ class Attempt(Holder):
         hooks = self.host.hooks
         self.runner = hooks.real_create_task(self._run(), context=self.host.variables.copy())
         self.runner.add_done_callback(self._unwound, context=hooks.neutral)
-        self.stirred_at = self._started_at = time.monotonic()
+        self._started_at = time.monotonic()
         self._first_look = hooks.real_call_later(first_look(self.task.timeout_seconds), self._look)
-
-    @functools.cached_property
-    def deadline(self) -> Deadline:
-        return Deadline(self.task.timeout_seconds, self._started_at)
 
     async def _run(self) -> None:
         running.set(self)
@@ -227,10 +182,8 @@ class Attempt(Holder):
         self.is_over = True
         if self._first_look:
             self._first_look.cancel()
-        if self._lookout:
-            self._lookout.close()
-        if self.is_warm:
-            self.host.warm.discard(self)
+        if self._waits:
+            self._waits.close()
         if self._activation:
             self._activation.end()
         if self._tape:
@@ -301,7 +254,7 @@ class Attempt(Holder):
         return self.send(operation, body)
 
     def send(self, operation: Operation[Q, A], body: Q) -> asyncio.Future[A]:
-        self._last_write = reply = self.host.channel.request(operation, body)
+        self.last_write = reply = self.host.channel.request(operation, body)
         return reply
 
     def save(self, key: str, kind: RecordKind, value: msgspec.Raw) -> asyncio.Future[Any]:
@@ -319,89 +272,35 @@ class Attempt(Holder):
 
     # Waiting.
 
-    def begin_wait(self, child: ChildWait | None = None) -> None:
-        """Give up the permit until every wait has ended."""
-        self._waits += 1
-        if child:
-            self.awaited[child] = None
-            self._durable_waits += child.is_durable
-            self._is_at_standstill = False
-        if self.standing is not Standing.RELEASED or self._waits == 1 or self.is_warm or self._durable_waits:
-            self._waits_changed()
+    @functools.cached_property
+    def waits(self) -> Waits:
+        """Most attempts end before they wait, or are first looked at."""
+        if self._first_look:
+            self._first_look.cancel()
+        self._waits = Waits(self, self.host, self.task, self._started_at, counts_children=self.program.counts_children)
+        return self._waits
 
-    def end_wait(self, child: ChildWait | None = None, *, at_once: bool = False) -> asyncio.Future[None] | None:
-        """Return what to await if the handler cannot have its permit back yet."""
-        self._waits -= 1
-        if child:
-            del self.awaited[child]
-            self._durable_waits -= child.is_durable
-            self._is_at_standstill &= bool(self.awaited)
-        if self.is_warm or not self._waits:
-            self._waits_changed()
-        return None if self._waits or self.is_over else self.host.permits.resume(self, at_once=at_once)
+    @property
+    def awaits_children(self) -> bool:
+        return not self.is_over and self._waits is not None and bool(self._waits.awaited)
 
-    def _waits_changed(self) -> None:
-        if self.is_over:
-            return
-        host, was_warm, standing = self.host, self.is_warm, self.standing
-        self.stirred_at = now = time.monotonic()
-        self.is_warm = self._durable_waits > 0 or self._is_at_standstill
-        is_uncounted = self._waits > 0 and not (self.program.counts_children or self._may_deadlock)
-        if (is_paused := self._durable_waits > 0 or is_uncounted) != self.deadline.is_paused:
-            self.deadline.pause(is_paused, now)
-        if self.is_warm:
-            host.warm.add(self)
-        elif was_warm:
-            host.warm.discard(self)
-            self._watch().resume()
-        if self.is_warm != was_warm:
-            self.deadline.warm(self.is_warm, now)
-        if self._waits and (self.is_warm != was_warm or standing is Standing.ACTIVE or standing is Standing.RESUMING):
-            host.permits.suspend(self)
-            if self.standing is Standing.LENDING and self.awaited:
-                self._watch().hurry()
-
-    def _watch(self) -> Lookout:
-        if self._lookout is None:  # Most attempts end before they need one.
-            if self._first_look:
-                self._first_look.cancel()
-            self._lookout = Lookout(self.task.timeout_seconds, self._ask_about_children, self._heard_of_children)
-        return self._lookout
+    @property
+    def deadline(self) -> Deadline | None:
+        """None until its first wait or look. Any thread may read it."""
+        return self._waits.deadline if self._waits else None
 
     def _look(self) -> None:
-        self._watch().look()
+        self.waits.look()
 
-    def _keys(self, most: int) -> list[str]:
-        return [each.key for each in itertools.islice(self.awaited, most)]
-
-    def _ask_about_children(self) -> asyncio.Future[Any] | None:
-        if not self.awaited or (self._durable_waits and not self.task.has_slot):
-            return self._last_write if not self.awaited else None
-        is_crowded = self.standing is Standing.LENDING or self._is_at_standstill
-        request = CheckWait(self.task.step_id, self.task.lease_token, self._keys(_SAMPLE), is_crowded)
-        return self.host.channel.request(ops.CHECK_WAIT, request)
-
-    def _heard_of_children(self, state: WaitState) -> float | None:
-        deadline, was_stopped = self.deadline, self.deadline.is_stopped
-        deadline.looked(state.stopped, time.monotonic())
-        if deadline.left <= 0.001:
-            self.abort(deadline.error(self.task.target, counts_children=self.program.counts_children))
-            return None
-        news = state.parkable and bool(self.awaited), state.may_deadlock
-        if news != (self._is_at_standstill, self._may_deadlock):
-            self._is_at_standstill, self._may_deadlock = news
-            if self._is_at_standstill:
-                self.scheduler.tape.turn_strict()
-                self.scheduler.tape.save_if_urgent()
-            self._waits_changed()
-        if state.stopped != was_stopped and not self.is_warm:
-            self.host.clock_changed()
-        if self.is_warm and deadline.is_paused and not (self.task.has_slot and len(self.awaited) > self._durable_waits):
-            deadline.looked(False, time.monotonic())
-            return None
-        return math.inf if deadline.is_stopped or deadline.is_paused else deadline.left
+    def came_to_standstill(self) -> None:
+        self.scheduler.tape.turn_strict()
+        self.scheduler.tape.save_if_urgent()
 
     # Parking.
+
+    @property
+    def stirred_at(self) -> float:
+        return self.waits.stirred_at
 
     @property
     def weight(self) -> int:
@@ -413,7 +312,7 @@ class Attempt(Holder):
 
     def park(self, *, even_if_busy: bool) -> asyncio.Future[Parked] | None:
         """The lease goes first and the handler is unwound after, so that its `finally` blocks can write nothing."""
-        if self.is_over or self._parking or not 0 < len(self.awaited) <= MOST_PARKED_ON:
+        if self.is_over or self._parking or not 0 < len(self.waits.awaited) <= MOST_PARKED_ON:
             return None
         scheduler = self.scheduler
         if not (scheduler.is_quiet and all(call.awaits_step for call in scheduler.open.values())):
@@ -424,12 +323,12 @@ class Attempt(Holder):
         now = self.host.wall()
         seconds = scheduler.timers.next_deadline(with_tickers=is_idle) - now
         if not is_idle:
-            waited = now - max(each.began_at for each in self.awaited)
+            waited = now - max(each.began_at for each in self.waits.awaited)
             seconds = min(seconds, max(waited, _SOONEST_LOOK_SECONDS), _LATEST_LOOK_SECONDS)
         scheduler.pause()
         scheduler.tape.save()
         wake_after = max(seconds, 0) if seconds <= 1e9 else None
-        request = Park(self.task.step_id, self.task.lease_token, self._keys(MOST_PARKED_ON), wake_after)
+        request = Park(self.task.step_id, self.task.lease_token, self.waits.keys(MOST_PARKED_ON), wake_after)
         self._parking = self.send(ops.PARK, request)
         self._parking.add_done_callback(self._parked)
         return self._parking
@@ -441,4 +340,4 @@ class Attempt(Holder):
         elif not self.is_over:
             self._parking = None
             self.scheduler.resume()
-            self._waits_changed()
+            self.waits.changed()

@@ -152,11 +152,11 @@ async def waiting() -> AsyncIterator[None]:
     if attempt is None:
         yield
         return
-    attempt.begin_wait()
+    attempt.waits.begin()
     try:
         yield
     except asyncio.CancelledError:
-        attempt.end_wait(at_once=True)
+        attempt.waits.end(at_once=True)
         raise
     except BaseException:
         await _permit_of(attempt)
@@ -165,5 +165,5 @@ async def waiting() -> AsyncIterator[None]:
 
 
 async def _permit_of(attempt: Attempt) -> None:
-    if gate := attempt.end_wait():
+    if gate := attempt.waits.end():
         await asyncio.shield(gate)

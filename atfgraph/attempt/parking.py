@@ -13,7 +13,8 @@ _AGAIN_SECONDS = 0.02
 
 
 class Parkable(Protocol):
-    stirred_at: float
+    @property
+    def stirred_at(self) -> float: ...
 
     @property
     def weight(self) -> int: ...

@@ -3,9 +3,9 @@
 import asyncio
 import math
 from collections.abc import Callable
-from contextvars import Context
 from typing import Any
 
+from atfgraph.replay.hooks import Hooks
 from atfgraph.wire.waits import WaitState
 
 MOVING = WaitState(stopped=False, parkable=False)
@@ -21,16 +21,18 @@ class Lookout:
 
     def __init__(
         self,
+        hooks: Hooks,
         timeout_seconds: float | None,
         ask: Callable[[], asyncio.Future[Any] | None],
         tell: Callable[[WaitState], float | None],
     ) -> None:
-        self._loop = asyncio.get_running_loop()
+        self._hooks = hooks
         self._ask, self._tell = ask, tell
         self._longest = min(2.0, (timeout_seconds or math.inf) / 4)
         self._period = first_look(timeout_seconds)
         self._timer: asyncio.TimerHandle | None = None
         self._is_asking = self._is_server_away = False
+        self.resume()
 
     def resume(self) -> None:
         if self._timer is None and not self._is_asking:
@@ -51,7 +53,7 @@ class Lookout:
     def _after(self, seconds: float, callback: Callable[..., None], *args: Any) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = Context().run(self._loop.call_later, seconds, callback, *args)
+        self._timer = self._hooks.real_call_later(seconds, callback, *args)
 
     def look(self) -> None:
         asked, self._is_asking, self._is_server_away = self._ask(), True, False

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from atfgraph import tracing
-from atfgraph.attempt.attempt import Attempt, ChildWait
+from atfgraph.attempt.attempt import Attempt
 from atfgraph.attempt.context import on_handlers_loop
 from atfgraph.attempt.divergence import shown
 from atfgraph.attempt.effect import Effect, perform
+from atfgraph.attempt.waits import ChildWait
 from atfgraph.handle import HOLD_SECONDS, Handle, result_of, still_running
 from atfgraph.replay.content import content_of
 from atfgraph.wire import operations as ops
@@ -69,7 +70,7 @@ class Awaited(Effect):
         if self.ended_at is None:
             began_at = known.created_at.timestamp() if known else attempt.host.wall()
             self._wait = ChildWait(self.child_key, self.is_durable, began_at)
-            attempt.begin_wait(self._wait)
+            attempt.waits.begin(self._wait)
 
     def hold(self, step_id: str) -> None:
         request = GetStep(step_id, wait=HOLD_SECONDS, **self.attempt.authority)
@@ -86,7 +87,7 @@ class Awaited(Effect):
 
     def finish(self, value: Any = None, error: BaseException | None = None) -> None:
         wait, self._wait = self._wait, None
-        if wait and (gate := self.attempt.end_wait(wait)):
+        if wait and (gate := self.attempt.waits.end(wait)):
             gate.add_done_callback(lambda _: self.finish(value, error))
         else:
             super().finish(value, error)
@@ -95,7 +96,7 @@ class Awaited(Effect):
         super().stop()
         wait, self._wait = self._wait, None
         if wait:
-            self.attempt.end_wait(wait, at_once=True)
+            self.attempt.waits.end(wait, at_once=True)
 
 
 class ChildCall(Awaited):

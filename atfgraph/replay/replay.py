@@ -221,8 +221,24 @@ class Replay:
         """Return how much longer than usual the next entry may take, as it took long before."""
         return 2 * head.seconds if self.order and type(head := self.order[0]) is Called else 0
 
-    def pass_head(self) -> None:
-        """No branch can bring about the first entry."""
+    def pass_deadlock(self) -> Inputs | None:
+        """No branch can bring about the first entry. Pass entries until one can be given, and return it."""
+        while self.order and not self.awaits_outcome:
+            self._pass_head()
+            if inputs := self.advance():
+                return inputs
+        return None
+
+    def leave_order(self, *, has_input: bool) -> Inputs | None:
+        """Return the first input that can be given, wherever it is on the tape, or else give up the order."""
+        self._tape.turn_strict()
+        inputs = self._skip_ahead()
+        if inputs is None and (self.held or has_input or not all(each.is_started for each in self._open.values())):
+            while self.order:
+                self._pass_head()
+        return inputs
+
+    def _pass_head(self) -> None:
         head = self.order.popleft()
         self.progress += 1
         if type(head) is Called and head.id in self.unclaimed:
@@ -240,9 +256,7 @@ class Replay:
             ids = set(head.ids) if type(head := self.order[0]) is Delivered else set()
         return any((call := self._open.get(each)) and call.is_started and call.outcome is None for each in ids)
 
-    def skip_ahead(self) -> Inputs | None:
-        """Leave the order: return the first input that can be given, wherever it is on the tape."""
-        self._tape.turn_strict()
+    def _skip_ahead(self) -> Inputs | None:
         for entry in self.order:
             if type(entry) is Called and entry.id in self.unclaimed and self._held_by_content.get(entry.content):
                 self._pass(entry, is_hopeless=True)

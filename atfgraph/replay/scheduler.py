@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-import heapq
-import math
 import time
 from collections.abc import Callable, Iterator
 from contextvars import Context
 from types import FrameType
 from typing import Any
 
+from atfgraph.replay.arrivals import Arrivals
 from atfgraph.replay.branches import Branch, Branches
 from atfgraph.replay.call import Call, Diverged
 from atfgraph.replay.entries import Called, Cancelled, Dropped, Interrupted
@@ -26,12 +25,13 @@ from atfgraph.replay.timers import Timer, Timers
 # A handler that never falls quiet, as while anyio cancels a task group, is interrupted at the first of these.
 _MOST_CALLBACKS, _MOST_SECONDS = 1000, 0.1
 _CALLBACKS_A_LOOK = 10
-# Each delivery takes a few turns of the loop, so a backlog goes in groups, of one part in this many.
-_BACKLOG_PARTS = 8
 
 
 class Scheduler:
-    """`root` is the handler's first task, `package` is the handler's, `seed` names its step, and `on_divergence` must end the attempt."""
+    """`root` is the handler's first task and `package` its package, and `seed` names its step.
+
+    `on_divergence` must end the attempt.
+    """
 
     def __init__(
         self,
@@ -55,9 +55,8 @@ class Scheduler:
         self._occurrences = Occurrences(history.calls.values(), history.earlier_calls) if history else Occurrences()
         self._issued: list[Call] = []
         self._abandoned: list[Call] = []
-        self._arrivals: list[tuple[float, int, Call | Timer]] = []
-        self._last_ended_at = -math.inf
-        self._serial = self._callbacks = self._delivered_after = self._settled_after = 0
+        self._arrivals = Arrivals()
+        self._callbacks = self._delivered_after = self._settled_after = 0
         self._look_after = _CALLBACKS_A_LOOK
         self._busy_since: float | None = None
         self._delivered_at = time.monotonic()
@@ -140,7 +139,7 @@ class Scheduler:
     @property
     def is_quiet(self) -> bool:
         """Whether the handler has had every input that there is for it."""
-        return not (self.ready or self._is_waking or self._next_arrival() or (self._replay and self._replay.order))
+        return not (self.ready or self._is_waking or self._arrivals.first() or (self._replay and self._replay.order))
 
     @property
     def is_idle(self) -> bool:
@@ -177,7 +176,7 @@ class Scheduler:
         self.branches.close()
         self.tape.close()
         self._replay = self._stalls = None
-        self._issued, self._abandoned, self._arrivals = [], [], []
+        self._issued, self._abandoned, self._arrivals.heap = [], [], []
         del self._on_divergence, self._occurrences
 
     # What the loop does.
@@ -195,7 +194,7 @@ class Scheduler:
         if not self.ready:
             self._has_plain_io |= not self._was_woken
             self._was_woken = False
-            if self._issued or self._arrivals or self._replay or self._abandoned or self.timers.needs_saving:
+            if self._issued or self._arrivals.heap or self._replay or self._abandoned or self.timers.needs_saving:
                 Context().run(self._settle)
             self._settled_after, self._busy_since = self._callbacks, None
         elif self._callbacks >= self._look_after:
@@ -229,7 +228,7 @@ class Scheduler:
                 self._deliver(replay.advance(callbacks))
                 self._follow_up()
         elif is_long:
-            if has_input := self._next_arrival() is not None:
+            if has_input := self._arrivals.first() is not None:
                 self.tape.add(Interrupted(callbacks), is_urgent=True)
             self._admit()
             if has_input:
@@ -316,7 +315,7 @@ class Scheduler:
 
     def _open(self, call: Call) -> None:
         self.open[call.id] = call
-        call.serial = self._serial = self._serial + 1
+        call.serial = self._arrivals.number()
         if not call.is_optional:
             call.branch.count_call()
         branch: Branch | None = call.branch
@@ -338,13 +337,9 @@ class Scheduler:
             call.is_started = True
             call.start()
             if call.ended_at is not None and call.arrival is None and call.id in self.open:
-                self._queue(call, call.ended_at, call.serial)  # What came later must wait while this is fetched.
+                self._arrivals.add(call, call.ended_at, call.serial)
 
     # Delivering inputs.
-
-    def _queue(self, input: Call | Timer, at: float, serial: int) -> None:
-        input.arrival = arrival = at, serial, input
-        heapq.heappush(self._arrivals, arrival)
 
     def _arrived(self, call: Call) -> None:
         if call.is_unordered:
@@ -352,48 +347,30 @@ class Scheduler:
             return
         if call.arrival is None:
             if call.ended_at is None:
-                call.serial = self._serial = self._serial + 1
-            self._queue(call, self.timers.wall() if call.ended_at is None else call.ended_at, call.serial)
-        if len(self.open) == 1 and not (
-            self.ready or self._is_settling or self._replay or active.get()
-        ):  # No other can arrive with it.
+                call.serial = self._arrivals.number()
+            self._arrivals.add(call, self.timers.wall() if call.ended_at is None else call.ended_at, call.serial)
+        is_alone = len(self.open) == 1 and self._replay is None  # So no other can arrive with it.
+        if is_alone and not (self.ready or self._is_settling or active.get()):
             self._settle()
         else:
             self._wake()
 
     def _timer_due(self, timer: Timer) -> None:
-        self._serial += 1
-        self._queue(timer, timer.deadline, self._serial)
+        self._arrivals.add(timer, timer.deadline, self._arrivals.number())
         self._wake()
-
-    def _next_arrival(self) -> Call | Timer | None:
-        arrivals = self._arrivals
-        while arrivals and arrivals[0][2].arrival is not arrivals[0]:
-            heapq.heappop(arrivals)
-        if not arrivals or (isinstance(input := arrivals[0][2], Call) and input.outcome is None):
-            return None
-        return input
 
     def _deliver_arrivals(self) -> bool:
         """Give the handler the oldest input, and note that. Returns whether there was one."""
-        input = self._next_arrival()
+        input = self._arrivals.first()
         if input is None:
             return False
         if isinstance(input, Timer):
             self._fire(input)
             return True
-        calls: list[Call] = []
-        ended_at, most = input.ended_at, len(self._arrivals) // _BACKLOG_PARTS
-        is_default = ended_at is not None and ended_at > self._last_ended_at
-        while isinstance(input, Call) and (not calls or len(calls) < most or (ended_at and input.ended_at == ended_at)):
-            heapq.heappop(self._arrivals)
-            calls.append(input)
-            is_default &= input.ended_at == ended_at
-            self._last_ended_at = max(self._last_ended_at, input.ended_at or -math.inf)
-            if input.is_newly_observed:
-                self._keep_observation(input)
-            input = self._next_arrival()
-        # With no tape, outcomes are delivered in the order in which they came about, and those of one moment together.
+        calls, is_default = self._arrivals.take_calls(input)
+        for call in calls:
+            if call.is_newly_observed:
+                self._keep_observation(call)
         is_urgent = self.timers.recorded > 0 or (len(self.branches.live) > 1 and not is_default)
         self.tape.add_delivery([call.id for call in calls], is_urgent=is_urgent)
         return self._deliver(calls)
@@ -460,29 +437,23 @@ class Scheduler:
         """Whether the handler can certainly do nothing unless the replay gives way."""
         if self._is_paused or self._issued or any(each.is_unordered for each in self.open.values()):
             return False
-        return len(self.timers.pending) == self.timers.recorded and self.is_idle
+        return (
+            not any(each.spans_call and not each.is_recorded for each in self.timers.pending.values()) and self.is_idle
+        )
 
     def _unblock(self, is_certain: bool) -> bool:
         """Get a replay going that is deadlocked, or seems to be. Returns whether anything was waiting on it."""
         replay = self._replay
-        assert replay
-        if self._is_paused:
+        if replay is None or self._is_paused:
             return False
         if not replay.order:
             if is_stuck := bool(replay.held):
                 self._on_divergence(replay.divergence())
             return is_stuck
-        if is_certain:
-            while replay.order and not (self.ready or replay.awaits_outcome):
-                replay.pass_head()
-                self._deliver(replay.advance())
-        elif not (self.open or replay.held or self._next_arrival()):
+        has_input = self._arrivals.first() is not None
+        if not (is_certain or self.open or replay.held or has_input):
             return False
-        elif (inputs := replay.skip_ahead()) is not None:
-            self._deliver(inputs)
-        elif replay.held or self._next_arrival() or not all(each.is_started for each in self.open.values()):
-            while replay.order:
-                replay.pass_head()
+        self._deliver(replay.pass_deadlock() if is_certain else replay.leave_order(has_input=has_input))
         self._follow_up()
         self._wake()
         return True

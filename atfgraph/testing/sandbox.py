@@ -121,7 +121,7 @@ class Sandbox(World):
     def _timers(self) -> Iterator[Timers]:
         """Those of the handlers that are in a durable wait, or whose children are."""
         for step in self.steps.values():
-            if (attempt := step.execution) and attempt.awaited and not attempt.is_over:
+            if (attempt := step.execution) and attempt.awaits_children:
                 yield attempt.scheduler.timers
 
     def _next_deadline(self) -> float:
@@ -134,7 +134,7 @@ class Sandbox(World):
         if self._replays and step.wait and status != "cancelled" and not step.facts.is_finished:
             above = self.steps.get(step.facts.parent_id or "")
             while above and above.execution and not above.facts.is_finished:
-                if not above.execution.is_over and above.execution.awaited:
+                if above.execution.awaits_children:
                     above.execution.scheduler.tape.save()
                 above.execution.revoke(is_parked=True)
                 self.start(above, is_woken=True)

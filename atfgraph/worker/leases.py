@@ -34,9 +34,9 @@ class Leases:
         for attempt in self.held.copy().values():
             if attempt.is_warm:  # The server has been told so, and has stopped its clock.
                 continue
-            if attempt.runner is None or attempt.deadline.is_stopped:
+            if attempt.runner is None or (attempt.deadline and attempt.deadline.is_stopped):
                 request.stopped.append(attempt.task.step_id)
-            elif attempt.deadline.needs_extension(now):
+            elif attempt.deadline and attempt.deadline.needs_extension(now):
                 request.extended.append(attempt.task.step_id)
         return request
 

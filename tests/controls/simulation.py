@@ -4,6 +4,7 @@ import asyncio
 import functools
 import selectors
 from contextvars import copy_context
+from types import SimpleNamespace
 from unittest import mock
 
 from atfgraph.attempt.attempt import running
@@ -58,17 +59,17 @@ class Step:
     def __init__(self, resume_seconds=0):
         self.is_cancelled = False
         self.loop = asyncio.get_running_loop()
-        self.waits = 0
+        self.waits = SimpleNamespace(begin=self._begin_wait, end=self._end_wait, count=0)
         self.is_waiting = False
         self.resume_seconds = resume_seconds
         self.may_resume = asyncio.Event()
         self.may_resume.set()
 
-    def begin_wait(self):
-        self.waits += 1
+    def _begin_wait(self):
+        self.waits.count += 1
         self.is_waiting = True
 
-    def end_wait(self, at_once=False):
+    def _end_wait(self, at_once=False):
         self.is_waiting &= not at_once
         return None if at_once else asyncio.ensure_future(self._resume())
 

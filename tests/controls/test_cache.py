@@ -190,7 +190,7 @@ async def test_a_step_frees_its_worker_permit_only_to_wait_for_another_caller():
     await asyncio.gather(*(step.spawn(cache.get_or_compute("k", after(1, "value"))) for step in steps[:2]))
     await steps[2].spawn(cache.get_or_compute("k", str))
 
-    assert [step.waits for step in steps] == [0, 1, 0]
+    assert [step.waits.count for step in steps] == [0, 1, 0]
 
 
 @pytest.mark.parametrize(

@@ -192,7 +192,7 @@ async def test_a_step_frees_its_worker_permit_only_if_it_has_to_wait():
     holder, waiter = Step(), Step()
     await holder.start(limiter.acquire("k"))
     waited = await waiter.start(limiter.acquire("k"))
-    assert (holder.waits, waiter.is_waiting) == (0, True)
+    assert (holder.waits.count, waiter.is_waiting) == (0, True)
 
     limiter.release("k")
     await waited

@@ -23,8 +23,8 @@ async def test_waits_that_were_open_before_listeners_were_listed_get_their_signa
     await until_steps(handle, 2, target="signal", waits=True)
     await worker.__aexit__()
     await asyncio.to_thread(server.stop)
-    undone = await atfg("manage", "migrate", "runs", "0002")
-    assert "Unapplying runs.0003" in undone.stdout, undone.stderr
+    undone = await atfg("manage", "migrate", "runs", "0003")
+    assert "Unapplying runs.0004" in undone.stdout, undone.stderr
     await asyncio.to_thread(server.start)
 
     await client.handle((await handle.path()).items[1].id).signal("word", "below")
