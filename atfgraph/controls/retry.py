@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from atfgraph.controls.arguments import require_amount, require_count, require_function
+from atfgraph.controls.lookup import peeked
 from atfgraph.errors import APIError, ModelError, RateLimitExceeded
 
 T = TypeVar("T")
@@ -37,11 +38,16 @@ async def retry_rate_limited(
             if not _is_rate_limit(error):
                 raise
             delay = backoff if error.retry_after is None else error.retry_after
-            if not math.isfinite(delay) or (deadline is not None and time.monotonic() + delay > deadline):
+            if not math.isfinite(delay) or (deadline is not None and _is_too_late(deadline - delay)):
                 raise
         await asyncio.sleep(delay)
         backoff = min(backoff * 2, max_delay)
     return await func()
+
+
+def _is_too_late(latest: float) -> bool:
+    """A replay skips the pauses, so it is told what the clock said before."""
+    return bool(peeked("deadline", None, lambda: time.monotonic() > latest))
 
 
 def _is_rate_limit(error: APIError | ModelError | RateLimitExceeded) -> bool:

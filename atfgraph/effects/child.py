@@ -83,6 +83,7 @@ class Awaited(Effect):
             self.attempt.revoke()  # This step has ended too, and that news is still on its way.
         else:
             self.ended_at = step.finished_at.timestamp() if step.finished_at else None
+            self.has_failed = step.status != "completed"
             self.finish(step)
 
     def finish(self, value: Any = None, error: BaseException | None = None) -> None:

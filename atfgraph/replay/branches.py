@@ -20,6 +20,7 @@ class Branch:
     is_done = False
     is_waiting = False  # For a call's outcome.
     is_declared_idle = False
+    live_tasks = 0  # Of those that it has started.
     calls = 0  # Not counting the optional ones.
     held = 0  # Its calls that a replay has not let start.
     opened = closed = 0  # Calls, with those of the branches below it.
@@ -57,7 +58,9 @@ class Branch:
     def end(self, task: "asyncio.Task[Any]") -> None:
         self.is_done, self.task = True, None
         self.live.pop(self, None)
-        if (parent := self.spawner) and not task.cancelled():
+        if parent := self.spawner:
+            parent.live_tasks -= 1
+        if parent and not task.cancelled():
             parent.finished ^= self.id
             if self.opened:
                 parent.order = (parent.order * 31 + self.id) % _PRIME
@@ -106,6 +109,7 @@ class Branches:
             parent.breath = callback, branch.id
         branch.entry = Spawned(branch.id, parent.id, parent.calls, parent.breath[1])
         parent.spawned ^= branch.id
+        parent.live_tasks += 1
         self.live[branch] = None
         if self.by_id is not None:
             self.by_id[branch.id] = branch

@@ -26,6 +26,7 @@ class Call:
     is_newly_observed = False
     ended_at: float | None = None  # When its outcome came about, if that is stored. It may be set before `finish`.
     outcome: tuple[Any, BaseException | None] | None = None
+    has_failed = False
 
     # Set by the scheduler.
     id = ""  # Its content and occurrence. No two calls of a handler share one.
@@ -66,6 +67,7 @@ class Call:
     def finish(self, value: Any = None, error: BaseException | None = None) -> None:
         if self.on_finish:
             self.outcome = value, error
+            self.has_failed |= error is not None
             self.on_finish(self)
 
     def result(self) -> Any:

@@ -62,6 +62,12 @@ class Cancelled(_Entry, tag="cancelled"):
     id: str
 
 
+class Failed(_Entry, tag="failed"):
+    """This call's outcome was a failure. Only a retry needs to know."""
+
+    id: str
+
+
 class Armed(_Entry, tag="armed"):
     """The timers of this site up to `number` were set, and that one for `deadline`, in seconds since the epoch."""
 
@@ -80,6 +86,7 @@ class Fired(_Entry, tag="fired"):
     """These timers fired, in the order of their deadlines. Only those of tickers share an entry."""
 
     timers: list[Ticks]
+    live_tasks: int | None = None  # Of a timeout: how many of the tasks that its branch had started were still running.
 
 
 class Interrupted(_Entry, tag="interrupted"):
@@ -98,7 +105,7 @@ class Strict(_Entry, tag="strict"):
     """The handler has waited durably, or has left the recorded order. Every replay must make all of its calls."""
 
 
-Entry = Spawned | Called | Observed | Delivered | Cancelled | Armed | Fired | Interrupted | Dropped | Strict
+Entry = Spawned | Called | Observed | Delivered | Cancelled | Failed | Armed | Fired | Interrupted | Dropped | Strict
 
 
 class Segment(msgspec.Struct, array_like=True):

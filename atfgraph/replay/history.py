@@ -18,7 +18,9 @@ from atfgraph.replay.entries import (
     Segment,
     Site,
     Spawned,
+    Strict,
 )
+from atfgraph.replay.keys import calls_for_retry
 
 Ordered = Called | Delivered | Cancelled | Fired | Interrupted
 
@@ -39,7 +41,7 @@ class History:
         self.spawned: dict[int, Spawned] = {}
         self.armed: dict[Site, int] = {}  # The highest number of each.
         self.deadlines: dict[tuple[Site, int], float] = {}
-        self.earlier_calls = [entry for each in earlier for entry in _decode(each).entries if type(entry) is Called]
+        self.earlier_calls = calls_for_retry(entry for each in earlier for entry in _decode(each).entries)
         self._observations: dict[str, _Observations] = {}
         following = {segment.after: segment for segment in map(_decode, segments)}
         while segment := following.get(self.last_segment):
@@ -70,7 +72,7 @@ class History:
                     self.deadlines.setdefault((entry.site, entry.number), entry.deadline)
                 case Dropped():
                     self._drop(set(entry.ids))
-                case _:
+                case Strict():
                     self.is_strict = True
 
     def observed(self, call: Called) -> str | None:

@@ -1,14 +1,45 @@
 """Name calls by their content and occurrence, so that the names are the same in every attempt."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable
 from hashlib import blake2b
 
-from atfgraph.replay.entries import Called
+from atfgraph.replay.entries import Called, Cancelled, Entry, Failed, Spawned
 
 
 def digest(*parts: bytes) -> str:
     return blake2b(b"\0".join(parts), digest_size=12).hexdigest()
+
+
+def calls_for_retry(entries: Iterable[Entry]) -> list[Called]:
+    """Return the calls on the tapes of earlier attempts, numbered as a retry should make them.
+
+    A call that succeeded changes numbers with an equal one that had failed before it in the same task. Otherwise a
+    loop that tries again would make its first try afresh, and so do twice what its second try had done.
+    """
+    calls, failed, spawned = list[Called](), set[str](), dict[int | None, Spawned]()
+    for entry in entries:
+        if type(entry) is Called:
+            calls.append(entry)
+            failed.discard(entry.id)
+        elif isinstance(entry, Failed | Cancelled):
+            failed.add(entry.id)
+        elif type(entry) is Spawned:
+            spawned[entry.branch] = entry
+    together = Counter(each.first for each in spawned.values())
+    tries: dict[tuple[str, int | None], deque[Called]] = {}
+    for call in calls if failed else ():
+        branch = call.branch
+        if (task := spawned.get(branch)) and together[task.first] == 1:  # As `wait_for` starts one for each try.
+            branch = task.parent
+        before = tries.setdefault((call.content, branch), deque())
+        if call.id in failed:
+            before.append(call)
+        elif before:
+            first = before.popleft()
+            first.occurrence, call.occurrence = call.occurrence, first.occurrence
+            before.append(call)
+    return calls
 
 
 class Occurrences:

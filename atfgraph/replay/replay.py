@@ -12,6 +12,8 @@ from atfgraph.replay.timers import Timer, Timers
 
 Inputs = list[Call] | Timer
 
+_LONGEST_DELAY_SECONDS = 30.0
+
 
 class Replay:
     """A call is *claimed* when the handler makes it again. Any other is *held* until the replay is over.
@@ -39,6 +41,7 @@ class Replay:
         self._by_branch: dict[tuple[str, int | None], deque[Called]] = {}
         self._ended = set(history.deliveries)
         self._is_interrupting = self._has_other_data = False
+        self._delayed: Timer | None = None
         for call in history.calls.values():
             self._by_branch.setdefault((call.content, call.branch), deque()).append(call)
             if call.similar:
@@ -94,7 +97,9 @@ class Replay:
         """What the handler cancelled must not be done after all."""
         if not self.order:
             return True
-        return not (call.starts_in_turn if self._history.deliveries[call.id] else call.id in self._history.cancelled)
+        if call.starts_in_turn and not call.is_unordered:
+            return False
+        return bool(self._history.deliveries[call.id]) or call.id not in self._history.cancelled
 
     def cancelled(self, call: Call) -> bool:
         """The handler has cancelled a call. Returns whether the tape lacks that."""
@@ -195,6 +200,12 @@ class Replay:
         if not due:
             return None
         timer, ticks = min(due, key=lambda each: each[0].when())
+        if entry.live_tasks is not None and timer.branch.live_tasks > entry.live_tasks:
+            if self._delayed is not timer:  # Some had ended before it fired, so their plain I/O gets its time again.
+                self._delayed = timer
+                self._timers.set(timer, min(timer.fresh_deadline, self._timers.wall() + _LONGEST_DELAY_SECONDS))
+            if timer.arrival is None:
+                return None
         ticks.first += 1
         return timer
 
@@ -249,12 +260,15 @@ class Replay:
 
     @property
     def awaits_outcome(self) -> bool:
-        """Whether the replay is held up by the work of a call that ended before, and not by the handler."""
+        """Whether the replay is held up by work that ended before, and not by the handler."""
+        if self._delayed and self._delayed.timers and self._delayed.arrival is None:
+            return True
         if not self.order:
             ids = self._ended & self._open.keys()
         else:
             ids = set(head.ids) if type(head := self.order[0]) is Delivered else set()
-        return any((call := self._open.get(each)) and call.is_started and call.outcome is None for each in ids)
+        calls = filter(None, map(self._open.get, ids))
+        return any(call.waiter and call.is_started and call.outcome is None for call in calls)
 
     def _skip_ahead(self) -> Inputs | None:
         for entry in self.order:

@@ -11,7 +11,7 @@ from typing import Any
 from atfgraph.replay.arrivals import Arrivals
 from atfgraph.replay.branches import Branch, Branches
 from atfgraph.replay.call import Call, Diverged
-from atfgraph.replay.entries import Called, Cancelled, Dropped, Interrupted
+from atfgraph.replay.entries import Called, Cancelled, Dropped, Failed, Interrupted
 from atfgraph.replay.history import History
 from atfgraph.replay.hooks import Hooks, active
 from atfgraph.replay.idleness import are_idle
@@ -387,7 +387,7 @@ class Scheduler:
             self.timers.set(timer, timer.fresh_deadline)  # That I/O began again in this pass, so its time does too.
         else:
             self._record_branch(branch)
-            self.tape.add_firing(timer.site, timer.number)
+            self.tape.add_firing(timer.site, timer.number, None if timer.is_sleep else branch.live_tasks)
             self._deliver(timer)
 
     def _deliver(self, inputs: Inputs | None) -> bool:
@@ -401,6 +401,8 @@ class Scheduler:
                 call.arrival = None
                 if call.is_newly_observed:
                     self._keep_observation(call)
+                if call.has_failed and not call.was_delivered:
+                    self.tape.add(Failed(call.id))
                 if call.waiter and not call.waiter.done():
                     call.waiter.set_result(None)
         if isinstance(inputs, Timer) or not inputs[0].is_unordered:

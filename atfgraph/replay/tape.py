@@ -78,14 +78,18 @@ class Tape:
         self._armed[site, number] = deadline
         self.is_urgent = True
 
-    def add_firing(self, site: Site, number: int) -> None:
-        last = self._unsaved[-1] if self._unsaved else None
-        if number < TICKER_FIRINGS or type(last) is not Fired or last.timers[0].first < TICKER_FIRINGS:
-            self.add(Fired([Ticks(site, number, number)]), is_urgent=True)
-        elif same := next((each for each in last.timers if each.site == site), None):
-            same.last = max(same.last, number)
-        else:
-            last.timers.append(Ticks(site, number, number))
+    def add_firing(self, site: Site, number: int, live_tasks: int | None) -> None:
+        ticks, last = Ticks(site, number, number), self._unsaved[-1] if self._unsaved else None
+        if number < TICKER_FIRINGS:
+            self.add(Fired([ticks], live_tasks), is_urgent=True)
+        elif type(last) is not Fired or last.timers[0].first < TICKER_FIRINGS:
+            self.add(Fired([ticks]), is_urgent=True)
+        elif (same := next((each for each in last.timers if each.site == site), None)) is None:
+            last.timers.append(ticks)
+        elif same.last + 1 == number:
+            same.last = number
+        else:  # Those between were cancelled.
+            self.add(Fired([ticks]), is_urgent=True)
 
     def save_if_urgent(self) -> None:
         if self.is_urgent:

@@ -9,6 +9,7 @@ import anyio
 import pytest
 
 from atfgraph import TraversalFailed
+from atfgraph.controls import RateLimiter, RateLimitPolicy
 from atfgraph.testing import Sandbox
 from tests.asking.fixtures import until_parked
 from tests.replay.conftest import crash_once, plain_io
@@ -274,3 +275,50 @@ async def test_a_replay_that_stalls_on_a_lock_leaves_the_order_and_repeats_nothi
         return results
 
     assert await run(handler) == booked == ["a", "b"]
+
+
+async def test_tasks_that_beat_a_timeout_get_their_time_again(app, replayed, passes):
+    async def handler():
+        passes.enter()
+        tasks = [asyncio.create_task(work) for work in (plain_io(0.01), plain_io(0.05), asyncio.Event().wait())]
+        done, pending = await asyncio.wait(tasks, timeout=1)
+        pending.pop().cancel()
+        await app.wait_for("go")
+        return len(done)
+
+    assert (await replayed(handler), passes.count) == (2, 2)
+
+
+async def test_only_the_timeouts_that_fired_fire_again_in_a_long_loop(app, replayed, passes):
+    async def handler():
+        passes.enter()
+        late = []
+        for number in range(100):
+            try:
+                async with asyncio.timeout(0.01 if number in (70, 90) else 20):
+                    await (asyncio.Event().wait() if number in (70, 90) else plain_io(0))
+            except TimeoutError:
+                late.append(number)
+        await app.wait_for("go")
+        return late
+
+    assert (await replayed(handler), passes.count) == ([70, 90], 2)
+
+
+async def test_tasks_that_had_queued_at_a_limiter_queue_again(app, passes, booked):
+    limiter = RateLimiter(default=RateLimitPolicy(concurrency=2))
+
+    async def book(number):
+        async with limiter.limit("bookings"):
+            await app.call("book", what=number)
+            await app.sleep(60)
+
+    @app.traversal
+    async def main():
+        passes.enter()
+        await asyncio.gather(*map(book, range(5)))
+
+    async with Sandbox(app, replay=True) as box:
+        await asyncio.wait_for(box.run(f"{app.name}.main"), 20)
+    assert (sorted(booked), limiter.stats("bookings").active) == ([0, 1, 2, 3, 4], 0)
+    assert passes.count > 1
