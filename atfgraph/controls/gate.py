@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections import OrderedDict
+from collections.abc import Callable
 from contextvars import Context
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ from atfgraph.errors import RateLimitExceeded
 
 # uvloop rounds timers to the millisecond, so a shorter one would spin until the token is due.
 _SHORTEST_TIMER_SECONDS = 0.001
+_EXCEED_SECONDS = 0.1
 
 
 @dataclass(slots=True)
@@ -69,12 +71,13 @@ class Gate:
         self._stats.admitted += 1
         return True
 
-    async def wait_to_enter(self, timeout: float | None, *, may_refuse: bool = True) -> None:
+    async def wait_to_enter(self, timeout: float | None, may_exceed: Callable[[], bool] | None = None) -> None:
+        """With `may_exceed`, the caller is never refused, and is let in past the concurrency limit if that says so."""
         stats = self._stats
-        if may_refuse and len(self._queue) >= self._max_pending:
+        if may_exceed is None and len(self._queue) >= self._max_pending:
             stats.refused += 1
             raise self._exceeded(f"its queue is full (max_pending={self._max_pending})", "max_pending")
-        if timeout == 0 or not await self._wait_for_turn(timeout):
+        if timeout == 0 or not await self._wait_for_turn(timeout, may_exceed):
             stats.timed_out += 1
             raise self._exceeded(f"the wait for a permit timed out after {timeout:g} s", "the timeout")
         stats.admitted += 1
@@ -84,7 +87,7 @@ class Gate:
         if self._queue:
             self._advance()
 
-    async def _wait_for_turn(self, timeout: float | None) -> bool:
+    async def _wait_for_turn(self, timeout: float | None, may_exceed: Callable[[], bool] | None) -> bool:
         loop = asyncio.get_running_loop()
         turn: asyncio.Future[bool] = loop.create_future()
         self._queue[turn] = None
@@ -92,6 +95,8 @@ class Gate:
         # The timeout ends only the turn: the wait to get the worker's permit back is not the limiter's to cut short.
         expiry = None if timeout is None else loop.call_later(timeout, self._withdraw, turn)
         self._advance()
+        if may_exceed:
+            loop.call_later(_EXCEED_SECONDS, self._exceed, turn, may_exceed)
         try:
             async with waiting():
                 return await turn
@@ -105,6 +110,15 @@ class Gate:
         finally:
             if expiry is not None:
                 expiry.cancel()
+
+    def _exceed(self, turn: asyncio.Future[bool], may_exceed: Callable[[], bool]) -> None:
+        if turn.done():
+            return
+        if self._stats.active >= self._concurrency and may_exceed() and self._take_permit(most=math.inf):
+            turn.set_result(True)
+            self._withdraw(turn)
+        else:
+            turn.get_loop().call_later(_EXCEED_SECONDS, self._exceed, turn, may_exceed)
 
     def _withdraw(self, turn: asyncio.Future[bool]) -> None:
         if _is_awaited(turn):
@@ -133,9 +147,9 @@ class Gate:
             # An empty context, or the timer would keep alive the step that happened to set it.
             self._timer = loop.call_later(delay, self._advance, context=Context())
 
-    def _take_permit(self) -> bool:
+    def _take_permit(self, most: float = 0) -> bool:
         stats = self._stats
-        if stats.active >= self._concurrency or (self._bucket is not None and not self._bucket.take()):
+        if stats.active >= (most or self._concurrency) or (self._bucket is not None and not self._bucket.take()):
             return False
         stats.active += 1
         if stats.active > stats.peak_concurrency:

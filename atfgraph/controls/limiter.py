@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from atfgraph.attempt.attempt import running
 from atfgraph.attempt.context import handlers_loop
 from atfgraph.attempt.effect import perform
-from atfgraph.controls.admission import Admission
+from atfgraph.controls.admission import Admission, count_permit
 from atfgraph.controls.arguments import require_amount, require_count
 from atfgraph.controls.gate import Gate, RateLimitStats
 from atfgraph.controls.policy import RateLimitPolicy
@@ -77,10 +77,11 @@ class RateLimiter:
         elif timeout is not None:
             require_amount("timeout", timeout, allow_zero=True)
         if is_scheduled() and (attempt := running.get()):
-            enter, leave = functools.partial(self._enter, key), functools.partial(self.release, key)
+            enter, leave = functools.partial(self._enter, key), functools.partial(self._leave, key)
             await perform(Admission(attempt, key, timeout, self._try_to_enter, enter, leave))
+            count_permit(attempt, key, 1)
         elif not self._try_to_enter(key):
-            await self._enter(key, timeout, True)
+            await self._enter(key, timeout, None)
         return None
 
     def _try_to_enter(self, key: str) -> bool:
@@ -88,10 +89,10 @@ class RateLimiter:
         group.idle.pop(key, None)
         return gate.try_enter()
 
-    async def _enter(self, key: str, timeout: float | None, may_refuse: bool) -> None:
+    async def _enter(self, key: str, timeout: float | None, may_exceed: Callable[[], bool] | None) -> None:
         try:
             if not self._try_to_enter(key):
-                await self._keys[key][0].wait_to_enter(timeout, may_refuse=may_refuse)
+                await self._keys[key][0].wait_to_enter(timeout, may_exceed)
         except BaseException:
             self._retire_if_idle(key)
             raise
@@ -119,6 +120,11 @@ class RateLimiter:
         if loop := handlers_loop():
             loop.call_soon_threadsafe(self.release, key)
             return
+        self._leave(key)
+        if attempt := running.get():
+            count_permit(attempt, key, -1)
+
+    def _leave(self, key: str) -> None:
         known = self._keys.get(key)
         if known is None or not known[0].is_held:
             raise RuntimeError(f'No permit is held for "{key}". Call release() once for each acquire() that returned.')

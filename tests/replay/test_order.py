@@ -305,10 +305,13 @@ async def test_only_the_timeouts_that_fired_fire_again_in_a_long_loop(app, repla
     assert (await replayed(handler), passes.count) == ([70, 90], 2)
 
 
-async def test_tasks_that_had_queued_at_a_limiter_queue_again(app, passes, booked):
+@pytest.mark.parametrize("is_overtaken", [False, True])
+async def test_tasks_that_had_queued_at_a_limiter_queue_again(app, passes, booked, is_overtaken):
     limiter = RateLimiter(default=RateLimitPolicy(concurrency=2))
 
     async def book(number):
+        if is_overtaken:  # In a replay, those that had not reached the limiter get there first.
+            await plain_io(0.3 * ((number > 0) == (passes.count == 1)))
         async with limiter.limit("bookings"):
             await app.call("book", what=number)
             await app.sleep(60)
@@ -322,3 +325,28 @@ async def test_tasks_that_had_queued_at_a_limiter_queue_again(app, passes, booke
         await asyncio.wait_for(box.run(f"{app.name}.main"), 20)
     assert (sorted(booked), limiter.stats("bookings").active) == ([0, 1, 2, 3, 4], 0)
     assert passes.count > 1
+
+
+async def test_replays_that_share_a_limiter_do_not_wait_for_each_other(app, client, serve, server, booked):
+    limiter, entered = RateLimiter(default=RateLimitPolicy(concurrency=2)), []
+
+    async def book(run, number):
+        await plain_io(0.2 * number)
+        async with limiter.limit("bookings"):
+            entered.append(number)
+            await app.call("echo", value=run, after=0.5)
+
+    @app.traversal
+    async def main(run: int):
+        await asyncio.gather(book(run, 0), book(run, 1))
+        await app.wait_for("go")
+        return run
+
+    await serve(app, warm_seconds=0.05)
+    handles = []
+    for run in range(2):
+        handles.append(await client.submit(f"{app.name}.main", {"run": run}))
+        await until_parked(server, handles[-1])
+    await asyncio.gather(*(handle.signal("go") for handle in handles))
+    assert [await handle.result(timeout=20) for handle in handles] == [0, 1]
+    assert (entered[4:], limiter.stats("bookings").active) == ([0, 0, 1, 1], 0)
