@@ -86,6 +86,8 @@ class Caller:
         self.loops.add((os.getpid(), loop))
         future = asyncio.run_coroutine_threadsafe(work, loop)
         try:
+            if (error := future.exception()) is not None:  # `result` would take a falsy one for success.
+                raise error
             return future.result()
         except concurrent.futures.CancelledError:
             raise AtfgraphError("The wait was cut short, as its step or process is ending.", code="cancelled") from None

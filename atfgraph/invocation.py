@@ -8,6 +8,7 @@ import msgspec
 from atfgraph import format1, tracing
 from atfgraph.attempt.attempt import Attempt, Program
 from atfgraph.attempt.context import current_context
+from atfgraph.attempt.user_code import call_on_loop
 from atfgraph.guardrails import enforce
 from atfgraph.guardrails.holding import Release, held
 from atfgraph.node import Node
@@ -48,11 +49,11 @@ async def _invoke(attempt: Attempt) -> msgspec.Raw:
     held.set(releases)
     arguments = handler.signature.arguments(task.target, task.input)
     if handler.is_async:
-        value = await handler.function(**arguments)
+        value = await call_on_loop(functools.partial(handler.function, **arguments))
     else:
         value = await attempt.host.threads.run(functools.partial(handler.function, **arguments))
         if inspect.isawaitable(value):  # An async handler under a decorator that is not.
-            value = await value
+            value = await call_on_loop(lambda: value)
     result = payload.encode(value, "result")
     if releases is not None:
         await enforce(guardrails, "output", payload.decode(result), current_context())

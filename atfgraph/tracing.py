@@ -82,7 +82,7 @@ def attempt(task: Task) -> Iterator[None]:
             current = running.get()
             if current is None or not current.is_over:
                 mark_failed(span, error)
-            elif current.exception:  # Its timeout, which reaches the handler only as a cancellation.
+            elif current.exception is not None:  # Its timeout, which reaches the handler only as a cancellation.
                 mark_failed(span, current.exception)
             else:
                 span.set_attribute("atfgraph.unwound", "parked" if current.is_parked else "interrupted")

@@ -26,15 +26,11 @@ _CHILD_ENDINGS = (TraversalFailed, TraversalCancelled, TraversalTimedOut)
 
 def describe(error: BaseException, retry_on: tuple[type[BaseException], ...]) -> StepError:
     cause = _sole(error)
-    code = type(cause).__name__
     details: dict[str, Any] | None = None
     if isinstance(cause, _CHILD_ENDINGS):
         # A chain of parents that fail with their child all point at the step where it began.
         first = cause.details.get("cause") or {"step_id": cause.step_id, "code": cause.code}
         details = {"cause": first | {"targets": sorted({*first.get("targets", ()), cause.target or ""})}}
-        code = cause.code if cause.code == BudgetExceeded.code else code
-    elif isinstance(cause, AtfgraphError):
-        code = str(cause.code)
     if isinstance(cause, HandlerError) and cause.details:
         with contextlib.suppress(InvalidPayload):
             encoded = payload.encode(cause.details, "details")
@@ -42,24 +38,39 @@ def describe(error: BaseException, retry_on: tuple[type[BaseException], ...]) ->
             details = payload.decode(encoded)
     if isinstance(cause, JoinFailed):
         details = {"cause": {"targets": sorted({outcome.target for outcome in cause.outcomes if outcome.error})[:100]}}
-    is_retryable = (isinstance(cause, HandlerError) and bool(cause.retryable)) or isinstance(cause, retry_on)
     return StepError(
-        code="".join(filter(str.isprintable, code))[:255] or "error",
+        code="".join(filter(str.isprintable, _code_of(cause)))[:255] or "error",
         message=_storable(_text_of(cause), 4000),
-        retryable=is_retryable and code not in _NEVER_RETRIED,
+        retryable=_may_retry(error, retry_on),
         traceback=None if isinstance(cause, GuardrailViolation) else _storable(_traceback_of(error), 16_000),
         details=details,
     )
 
 
 def retry_after(error: BaseException) -> float | None:
-    """Return the delay that the error, or what caused it, asks for."""
-    error = _sole(error)
+    """Return the delay that the error, or what caused it, asks for. Of a group's, the longest."""
+    if isinstance(error, BaseExceptionGroup):
+        return max((delay for delay in map(retry_after, error.exceptions) if delay is not None), default=None)
     for each in (error, error.__cause__):
         seconds = getattr(each, "retry_after", None)
         if isinstance(seconds, int | float) and 0 <= seconds <= 1e9:
             return float(seconds)
     return None
+
+
+def _code_of(error: BaseException) -> str:
+    if isinstance(error, _CHILD_ENDINGS) and error.code != BudgetExceeded.code:
+        return type(error).__name__
+    return str(error.code) if isinstance(error, AtfgraphError) else type(error).__name__
+
+
+def _may_retry(error: BaseException, retry_on: tuple[type[BaseException], ...]) -> bool:
+    """A group may be retried if each error in it may: one that would fail the step alone does so in company too."""
+    if isinstance(error, BaseExceptionGroup):
+        named = (BaseException,) if isinstance(error, retry_on) else retry_on
+        return all(_may_retry(each, named) for each in error.exceptions)
+    is_asked = isinstance(error, retry_on) or (isinstance(error, HandlerError) and bool(error.retryable))
+    return is_asked and _code_of(error) not in _NEVER_RETRIED
 
 
 def _sole(error: BaseException) -> BaseException:

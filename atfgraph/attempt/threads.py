@@ -9,11 +9,13 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from atfgraph.attempt.user_code import Outcome, call_on_thread
+
 logger = logging.getLogger("atfgraph")
 
 MOST_ABANDONED = 64
 
-_Job = tuple[contextvars.Context, Callable[[], Any], asyncio.Future[tuple[Any, BaseException | None]]]
+_Job = tuple[contextvars.Context, Callable[[], Any], asyncio.Future[Outcome]]
 
 
 class Threads:
@@ -43,7 +45,7 @@ class Threads:
         finally:
             if future.cancelled():
                 self._abandon(future)
-        if error:
+        if error is not None:
             raise error
         return value
 
@@ -64,15 +66,11 @@ class Threads:
     def _work(self) -> None:
         while job := self._jobs.get():
             context, function, future = job
-            outcome: tuple[Any, BaseException | None]
-            try:
-                outcome = context.run(function), None
-            except BaseException as error:
-                outcome = None, error
+            outcome = context.run(call_on_thread, function)
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 future.get_loop().call_soon_threadsafe(self._returned, future, outcome)
 
-    def _returned(self, future: asyncio.Future[Any], outcome: tuple[Any, BaseException | None]) -> None:
+    def _returned(self, future: asyncio.Future[Any], outcome: Outcome) -> None:
         self._idle += 1
         if not future.cancelled():
             future.set_result(outcome)

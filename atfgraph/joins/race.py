@@ -72,7 +72,7 @@ class Race:
         error = None if timing.cancelled() else timing.exception()
         if not self._decided.done():
             self.timed_out = True
-            self._decided.set_exception(error) if error else self._decided.set_result(None)
+            self._decided.set_result(None) if error is None else self._decided.set_exception(error)
 
     def _ended(self, place: int, task: asyncio.Task[Ending]) -> None:
         error = None if task.cancelled() else task.exception()
@@ -80,7 +80,7 @@ class Race:
             return
         if task.cancelled():
             self._decided.cancel()
-        elif error and (isinstance(error, ConflictError) or not isinstance(error, APIError)):
+        elif error is not None and (isinstance(error, ConflictError) or not isinstance(error, APIError)):
             self._decided.set_exception(error)  # Trouble of the parent's own, not an outcome of the call.
         else:
             del self._running[place]

@@ -15,6 +15,7 @@ from typing import Any
 import uvloop
 
 from atfgraph import logs
+from atfgraph.attempt.forks import stop_on_signals
 from atfgraph.errors import AtfgraphError
 from atfgraph.node import Node
 from atfgraph.trace_export import export_traces
@@ -73,8 +74,7 @@ def run_workers(
             for worker in workers.values():
                 worker.stop()
 
-        for signal_number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(signal_number, stop)
+        stop_on_signals(asyncio.get_running_loop(), stop)
         if until_idle:
             below = {member for agent in agents for member in agent.team() if member is not agent}
             await drain([workers[each] for each in team if each not in below], [workers[each] for each in below])

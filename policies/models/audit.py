@@ -63,7 +63,8 @@ class AuditEntry(models.Model):
         minute = str(int(time.time() // 60))
         with connection.cursor() as cursor:
             for refusal, count in counts.items():
-                cursor.execute(_COUNT_REFUSAL, [derived_id(minute, *refusal), *refusal, count])
+                texts = [text.replace("\0", "") for text in refusal]  # PostgreSQL would refuse it, and the rest too.
+                cursor.execute(_COUNT_REFUSAL, [derived_id(minute, *texts), *texts, count])
 
 
 def _shown(value: Any) -> str:

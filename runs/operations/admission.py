@@ -66,7 +66,7 @@ async def _pass_rates(root: NewStep, allowances: list[Allowance]) -> None:
 
 async def permitted_route(service: Service, caller: str, target: str, version: str | None, input: msgspec.Raw) -> Route:
     route, verdict = await judge_call(service, caller, target, version, input)
-    await require(service, caller, target, verdict)
+    require(service, caller, target, verdict)
     assert route is not None
     return route
 
@@ -92,9 +92,7 @@ async def judge(standing: Standing, route: Route | None, input: msgspec.Raw) -> 
     return verdict() if standing.is_allowed or len(input) <= INLINE_BYTES else await asyncio.to_thread(verdict)
 
 
-async def require(service: Service, caller: str, target: str, verdict: Verdict) -> None:
+def require(service: Service, caller: str, target: str, verdict: Verdict) -> None:
     if not verdict.allowed:
-        await service.chores.run(
-            "audit_refusals", actor=caller, subject=target, detail=verdict.reason.replace("\0", "")
-        )
+        note_refusal(service, Refusal(caller, "call.denied", target, verdict.reason))
         raise AccessDenied(verdict.reason)

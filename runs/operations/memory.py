@@ -32,7 +32,7 @@ async def _require_access(peer: Peer, grant: Grant, name: str, action: str, item
     """To policies, shared memory is the target `memory:NAME`, called with the action and the key."""
     caller, target = f"node:{grant.node}", f"memory:{name}"
     verdict = peer.service.rules.standing(caller, target).judge(lambda: {"action": action, "key": item}, {})
-    await require(peer.service, caller, target, verdict)
+    require(peer.service, caller, target, verdict)
 
 
 @under_lease()
