@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 import psycopg
@@ -56,6 +56,18 @@ class Buffers:
     def vacuum(self) -> None:
         with self._connect() as connection:
             connection.execute("VACUUM")
+
+    @contextlib.contextmanager
+    def closing(self, root_id: str) -> Iterator[None]:
+        """Keep a run fenced. The sweep leaves alone a closing that is dated in the future."""
+        with self._connect() as connection:
+            connection.execute(
+                "INSERT INTO runs_closing (step_id, root_id, attached_only, created_at) "
+                "VALUES (%s, %s, false, 'infinity')",
+                [root_id, root_id],
+            )
+            yield
+            connection.execute("DELETE FROM runs_closing WHERE root_id = %s", [root_id])
 
     @contextlib.asynccontextmanager
     async def counting(self, operations: int) -> AsyncIterator[None]:

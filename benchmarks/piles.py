@@ -17,9 +17,15 @@ import uvloop
 
 from atfgraph import Agent, Budget, Client, Handle, RetryableError, WaitTimeout, current_context
 from atfgraph.testing import LocalServer
+from atfgraph.transport.channel import all_items
 from atfgraph.transport.endpoint import Endpoint
+from atfgraph.wire import operations as ops
+from atfgraph.wire.fields import NULL
+from atfgraph.wire.operations import Operation
+from atfgraph.wire.workers import Task
 from atfgraph.worker import Worker
 from benchmarks.buffers import NAMES, Buffers, per_operation
+from benchmarks.by_hand import ByHand
 from benchmarks.rig import each
 
 REPEATS = 20
@@ -67,17 +73,25 @@ class Bench:
         app.traversal(name="script", timeout_seconds=None, max_attempts=2)(script)
         app.traversal(name="limited", timeout_seconds=None, concurrency=1, concurrency_key="group")(script)
         app.skill(name="noop")(noop)
+        self.by_hand = ByHand(client)
 
     def script(self, work: Callable[[], Awaitable[Any]]) -> dict[str, Any]:
         self._scripts.append(work)
         return {"number": len(self._scripts) - 1}
 
     async def submit(self, target: str, input: dict[str, Any] | None = None, **options: Any) -> Handle:
-        self._runs.append(handle := await self.client.submit(f"piles.{target}", input, **options))
+        full_name = target if "." in target else f"piles.{target}"
+        self._runs.append(handle := await self.client.submit(full_name, input, **options))
         return handle
 
     async def start(self, work: Callable[[], Awaitable[Any]], **options: Any) -> Handle:
         return await self.submit("script", self.script(work), **options)
+
+    async def claimed(self, **options: Any) -> Task:
+        """Start a run of a new node, and claim it by hand."""
+        await self.by_hand.serve(next(self.names), **options)
+        await self.submit(self.by_hand.target, {"group": "first"})
+        return (await self.by_hand.claim())[0]
 
     async def paused(
         self, pile: Step, size: int, then: Callable[[], Awaitable[Any]] = forever, **options: Any
@@ -272,6 +286,66 @@ async def records_at_a_retry(bench: Bench, size: int) -> None:
 
 
 @case
+async def records_at_the_end(bench: Bench, size: int) -> None:
+    """records | complete their step, and erase its tape"""
+    hand, task = bench.by_hand, await bench.claimed()
+    await each(lambda n: hand.under(task, ops.SAVE_RECORD, str(n), "once" if n else "tape", NULL), size)
+    async with bench.counting(1):
+        await hand.under(task, ops.COMPLETE, erases_tape=True)
+
+
+async def _count_listing(bench: Bench, task: Task, operation: Operation[Any, Any], size: int) -> None:
+    async with bench.counting(size // 1000):
+        await all_items(bench.client, operation, operation.request(task.step_id, task.lease_token))
+
+
+@case
+async def replayed_records(bench: Bench, size: int) -> None:
+    """records, 20 times as many | read 1,000 of them for a replay"""
+    hand, task = bench.by_hand, await bench.claimed()
+    await each(lambda n: hand.under(task, ops.SAVE_RECORD, str(n), "once", NULL), 20 * size, 1000)
+    await _count_listing(bench, task, ops.LIST_RECORDS, 20 * size)
+
+
+@case
+async def replayed_children(bench: Bench, size: int) -> None:
+    """children, 40 times as many | read 1,000 of them for a replay"""
+    hand, task = bench.by_hand, await bench.claimed()
+    await each(lambda n: hand.under(task, ops.SUBMIT_CHILD, str(n), hand.target), 40 * size, 1000)
+    await _count_listing(bench, task, ops.LIST_CHILDREN, 40 * size)
+
+
+@case
+async def parked_children(bench: Bench, size: int) -> None:
+    """unfinished children | park their parent, and wake it"""
+    hand, task = bench.by_hand, await bench.claimed()
+    await each(lambda n: hand.under(task, ops.SUBMIT_CHILD, str(n), hand.target, delay=3600), size)
+    async with bench.counting(REPEATS):
+        await hand.park_and_wake(task, REPEATS)
+
+
+@case
+async def parked_lock_holders(bench: Bench, size: int) -> None:
+    """parked runs that each hold a lock | park another, and wake it"""
+    hand, task = bench.by_hand, await bench.claimed(concurrency=1, concurrency_key="group")
+    await each(lambda n: bench.submit(hand.target, {"group": n}), size)
+    left = size
+    while left:
+        left -= len(await asyncio.gather(*(hand.park(holder, "rest") for holder in await hand.claim(left))))
+    async with bench.counting(REPEATS):
+        await hand.park_and_wake(task, REPEATS)
+
+
+@case
+async def queued_behind_a_holder(bench: Bench, size: int) -> None:
+    """runs queued for a lock | park its holder, and wake it"""
+    hand, task = bench.by_hand, await bench.claimed(concurrency=1)
+    await each(lambda n: bench.submit(hand.target, priority=n), size)
+    async with bench.counting(REPEATS):
+        await hand.park_and_wake(task, REPEATS)
+
+
+@case
 async def memory(bench: Bench, size: int) -> None:
     """items of memory | write one"""
 
@@ -344,6 +418,34 @@ async def priorities(bench: Bench, size: int) -> None:
     async with bench.counting(1):
         await running.cancel()
         await bench.bystander(0)
+
+
+@case
+async def ready_priorities(bench: Bench, size: int) -> None:
+    """runs ready, each with a priority of its own | claim one"""
+    await bench.claimed()
+    await each(lambda n: bench.submit(bench.by_hand.target, priority=n), size)
+    await bench.count_each(lambda n: bench.by_hand.claim())
+
+
+@case
+async def rising_priorities(bench: Bench, size: int) -> None:
+    """runs that overtook one another for a free slot | claim, once it is taken"""
+    hand = bench.by_hand
+    await bench.claimed(concurrency=2)
+    await in_turn(lambda n: bench.submit(hand.target, priority=n), size)
+    await until(hand.claim)
+    await asyncio.to_thread(bench.buffers.vacuum)
+    await bench.count_each(lambda n: hand.claim())
+
+
+@case
+async def closing_run(bench: Bench, size: int) -> None:
+    """children ready in a run that is being closed | claim"""
+    hand, task = bench.by_hand, await bench.claimed()
+    await each(lambda n: hand.under(task, ops.SUBMIT_CHILD, str(n), hand.target), size)
+    with bench.buffers.closing(task.root_id):
+        await bench.count_each(lambda n: hand.claim())
 
 
 @case

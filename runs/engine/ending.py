@@ -134,6 +134,7 @@ class Terminate(_Finishing):
 class _Requeuing(Change):
     statement = sql("requeue_steps")
     token: str
+    hold: str | None = None
     delay = 0.0
     costs_recovery = False
 
@@ -145,7 +146,7 @@ class _Requeuing(Change):
         self.service.grants.forget(self.token)
         if self.delay:
             self.service.alarm.ring_within(self.delay)
-        else:
+        elif self.hold is None:
             news.ready(row.lane, row.slot)
         self.answer(DONE)
 
@@ -155,7 +156,7 @@ class Retry(Fenced, _Requeuing):
 
     def __init__(self, service: "Service", grant: Grant, reason: StepError, delay: float) -> None:
         super().__init__(service, grant)
-        self.error, self.delay = msgspec.json.encode(reason), delay
+        self.error, self.delay, self.hold = msgspec.json.encode(reason), delay, "backoff" if delay > 0 else None
 
     def prepare(self) -> Sequence[Sequel]:
         return [_after_failure(self, None)]
@@ -178,10 +179,18 @@ class Recover(_Requeuing):
     outcome = "lease_lost"
 
     def __init__(
-        self, service: "Service", step_id: str, root_id: str, token: str, reason: StepError, *, is_free: bool
+        self,
+        service: "Service",
+        step_id: str,
+        root_id: str,
+        token: str,
+        reason: StepError,
+        *,
+        is_free: bool,
+        is_apart: bool,
     ) -> None:
         super().__init__(service)
-        self.root_id, self.costs_recovery = root_id, not is_free
+        self.root_id, self.costs_recovery, self.hold = root_id, not is_free, "apart" if is_apart else None
         self.step_id, self.token, self.error = step_id, token, msgspec.json.encode(reason)
 
     def prepare(self) -> Sequence[Sequel]:

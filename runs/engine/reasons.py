@@ -22,6 +22,9 @@ def reason_for(row: Any, registry: Registry) -> WaitingOn:
     if row.hold == "rate":
         advice = f"To see which: atfg policy check --caller {row.caller} --target {row.target}"
         return WaitingOn("rate", "Waiting its turn under a rate policy.", advice=advice)
+    if row.hold == "apart":
+        message = "Its workers keep dying. It waits to be tried apart from the steps that were lost with it."
+        return WaitingOn("apart", message, advice="Look in the workers' logs for what ends them.")
     if row.hold in _TIMED_HOLDS:
         return WaitingOn(row.hold, _TIMED_HOLDS[row.hold], until=row.due_at)
     if row.hold is None and row.worker_id is None:

@@ -21,6 +21,7 @@ from runs.engine.dispatch import Dispatcher
 from runs.engine.due import Alarm
 from runs.engine.grants import Grants
 from runs.engine.hints import Hints, News
+from runs.engine.listings import Listings
 from runs.engine.payloads import Payloads
 from runs.engine.pulse import Pulse
 from runs.engine.rates import Rates
@@ -49,6 +50,7 @@ class Service:
         self.payloads = Payloads()
         self.steps = Steps(self)
         self.grants = Grants(self.reader)
+        self.listings = Listings(self.reader)
         self.watch = Watch(self)
         self.dispatcher = Dispatcher(self)
         self.engine = Engine(self)

@@ -9,11 +9,11 @@ from django.conf import settings
 
 from atfgraph.wire.steps import StepError
 from runs.engine.batcher import BATCH_JOBS
-from runs.engine.change import Change
 from runs.engine.due import review_due
-from runs.engine.ending import Recover, Terminate
+from runs.engine.ending import Terminate
 from runs.engine.hints import News
 from runs.engine.pulse import GAP_SECONDS
+from runs.engine.recovery import Losses, try_next_apart
 
 if TYPE_CHECKING:
     from runs.engine.service import Service
@@ -38,13 +38,17 @@ class Sweep:
         service = self.service
         # In one round trip, as this may share its process with a server.
         overdue, (leftovers,), crowded = await asyncio.gather(
-            self._read_overdue(),
+            service.bulk.run("read_overdue", lease_seconds=settings.LEASE_SECONDS, gap_seconds=GAP_SECONDS),
             service.bulk.run("read_leftovers"),
             service.bulk.run("read_crowded_slots", after=self._last_slot, limit=_BATCH),
         )
-        while overdue:
-            await asyncio.gather(*(service.engine.apply(self._ending(row)) for row in overdue))
-            overdue = await self._read_overdue() if len(overdue) == _BATCH else []
+        losses = Losses(service, overdue)
+        for start in range(0, len(overdue), _BATCH):
+            batch = overdue[start : start + _BATCH]
+            endings = [losses.ending(row) if row.has_expired else self._timeout(row) for row in batch]
+            await asyncio.gather(*map(service.engine.apply, endings))
+        if leftovers.has_apart:
+            await try_next_apart(service)
         for closing_id in leftovers.closing_ids:
             service.closings.close(closing_id)
         if leftovers.has_due:
@@ -62,34 +66,8 @@ class Sweep:
             await service.engine.run("forget_absent")
         return bool(leftovers.has_ticks)
 
-    def _read_overdue(self) -> asyncio.Future[list[Any]]:
-        return self.service.bulk.run(
-            "read_overdue", lease_seconds=settings.LEASE_SECONDS, gap_seconds=GAP_SECONDS, limit=_BATCH
-        )
-
-    def _ending(self, row: Any) -> Change:
-        service = self.service
-        if not row.has_expired:
-            message = (
-                f"{row.target} ran past its timeout of {row.timeout_seconds:g} s, and {row.worker} did not stop it."
-            )
-            return Terminate(
-                service, row.step_id, "timed_out", StepError("timed_out", message), guard="lease", token=row.token
-            )
-        lost = f"The worker {row.worker} stopped renewing its lease."
-        if row.is_free or row.recoveries < row.max_recoveries:
-            return Recover(
-                service,
-                row.step_id,
-                row.root_id,
-                row.token,
-                StepError("lease_lost", lost, retryable=True),
-                is_free=row.is_free,
-            )
-        message = (
-            f"{lost} That has happened to this step {row.recoveries + 1} time(s), and max_recoveries is "
-            f"{row.max_recoveries}. Look for what in {row.target} could crash its worker."
-        )
+    def _timeout(self, row: Any) -> Terminate:
+        message = f"{row.target} ran past its timeout of {row.timeout_seconds:g} s, and {row.worker} did not stop it."
         return Terminate(
-            service, row.step_id, "failed", StepError("lease_lost", message), guard="expired", token=row.token
+            self.service, row.step_id, "timed_out", StepError("timed_out", message), guard="lease", token=row.token
         )

@@ -6,7 +6,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("runs", "0004_signal_listeners"),
+        ("runs", "0004_piles_and_recovery"),
     ]
 
     operations = [

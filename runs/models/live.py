@@ -21,6 +21,7 @@ class QueueEntry(models.Model):
     is_behind = models.BooleanField(help_text="Others go first under its concurrency limit, so claims pass it by.")
     lender = models.UUIDField(null=True, help_text="Whose slot it may use or, if it holds one, is using.")
     holds_slot = models.BooleanField(db_default=False, help_text="It has kept a lock from its last lease.")
+    is_recovered = models.BooleanField(db_default=False, help_text="A worker has died while running it.")
     patience = models.FloatField(null=True, help_text="Seconds without a worker that it bears; NULL once it has run.")
     not_before = models.DateTimeField(null=True, help_text="The end of a delay that a session's turn may outlast.")
     due_at = models.DateTimeField(null=True, help_text="When its hold ends, or its patience is next looked at.")
@@ -34,7 +35,7 @@ class QueueEntry(models.Model):
                 name="queue_ready",
             ),
             models.Index(
-                fields=["slot", "lane", "owner", "priority", "-depth", "position"],
+                fields=["slot", "lane", "owner", "depth", "-priority", "position"],
                 condition=models.Q(hold=None, slot__isnull=False),
                 name="queue_slots",
             ),
@@ -49,6 +50,8 @@ class QueueEntry(models.Model):
                 name="queue_rates",
             ),
             models.Index(fields=["slot"], condition=models.Q(holds_slot=True), name="queue_holders"),
+            models.Index(fields=["slot"], condition=models.Q(is_behind=False, slot__isnull=False), name="queue_fronts"),
+            models.Index(fields=["hold"], condition=models.Q(is_recovered=True), name="queue_recovered"),
             models.Index(fields=["position"], condition=models.Q(hold="approval"), name="queue_approvals"),
             models.Index(fields=["due_at"], condition=models.Q(due_at__isnull=False), name="queue_due"),
         ]

@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from runs.models.step import step_reference
+from runs.models.step import as_bytes, step_reference
 
 
 class Event(models.Model):
@@ -74,6 +74,14 @@ class Record(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["step", "generation", "key"], name="one_record_a_key")]
+        indexes = [
+            models.Index(
+                as_bytes("step"),
+                "kind",
+                condition=models.Q(kind="tape") | models.Q(kind="held_model", generation__gte=0),
+                name="record_erasable",
+            )
+        ]
 
     def __str__(self) -> str:
         return f"{self.kind} {self.key}"

@@ -17,6 +17,11 @@ def step_reference(**options: Any) -> "models.ForeignKey[Any, Any]":
     return models.ForeignKey("runs.Step", models.DO_NOTHING, db_constraint=False, db_index=False, **options)
 
 
+def as_bytes(column: str) -> models.Func:
+    """For a partial index on an id. Asked for the plain column, the planner might take a wider index instead."""
+    return models.Func(column, function="uuid_send", output_field=models.BinaryField())
+
+
 class Step(models.Model):
     """No index covers a column that changes in an ordinary life, so those updates stay on their page."""
 
@@ -84,6 +89,11 @@ class Step(models.Model):
             # Under the same condition as the next, the planner would take either for both while they are empty.
             models.Index(fields=["root", "number"], condition=Q(depth__gt=0), name="step_path"),
             models.Index(fields=["parent", "key"], condition=Q(parent__isnull=False), name="step_children"),
+            models.Index(
+                as_bytes("parent"),
+                condition=Q(error__isnull=False, superseded=False),
+                name="step_children_to_redo",
+            ),
         ]
 
     def __str__(self) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections.abc import Awaitable
+from typing import Any
 
 import msgspec
 
@@ -72,27 +73,31 @@ async def _done(changes: Awaitable[object]) -> Done:
 
 @under_lease()
 async def list_records(peer: Peer, grant: Grant, request: ListRecords) -> Records:
-    oldest = peer.service.reader.run("read_format", step_ids=[grant.step_id, *grant.lineage.priors])
-    reading = peer.service.reader.run(
+    service = peer.service
+
+    async def take(rows: list[Any]) -> list[Record]:
+        records, size = [], 0
+        for row in rows:
+            records.append(Record(row.key, row.kind, await service.payloads.load(row.body), row.item, row.is_earlier))
+            size += len(records[-1].value)
+            if size > FRAME_BYTES:
+                break
+        return records
+
+    oldest = service.reader.run("read_format", step_ids=[grant.step_id, *grant.lineage.priors])
+    reading = service.listings.page(
         "read_records",
+        grant.token,
+        take,
+        cursor=request.cursor,
+        limit=_RECORDS_A_PAGE,
         step_id=grant.step_id,
         generation=grant.generation,
         priors=grant.lineage.priors,
         keeps_joins=not grant.lineage.redo_failures,
-        cursor=request.cursor,
-        limit=_RECORDS_A_PAGE,
     )
-    rows, (stored,) = await asyncio.gather(reading, oldest)
-    page, size = Records([], format=stored.format), 0
-    for row in rows:
-        page.items.append(
-            Record(row.key, row.kind, await peer.service.payloads.load(row.body), row.item, row.is_earlier)
-        )
-        size += len(page.items[-1].value)
-        if size > FRAME_BYTES or len(page.items) == _RECORDS_A_PAGE:
-            page.next_cursor = row.id
-            break
-    return page
+    (records, next_cursor), (stored,) = await asyncio.gather(reading, oldest)
+    return Records(records, next_cursor, stored.format)
 
 
 @under_lease()

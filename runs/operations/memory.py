@@ -28,7 +28,7 @@ def _scope(grant: Grant, request: UseMemory | ListMemory) -> str:
     return session_scope(grant.owner, grant.session_id)
 
 
-async def _require_access(peer: Peer, grant: Grant, name: str, action: str, item: str) -> None:
+def _require_access(peer: Peer, grant: Grant, name: str, action: str, item: str) -> None:
     """To policies, shared memory is the target `memory:NAME`, called with the action and the key."""
     caller, target = f"node:{grant.node}", f"memory:{name}"
     verdict = peer.service.rules.standing(caller, target).judge(lambda: {"action": action, "key": item}, {})
@@ -41,7 +41,7 @@ def use_memory(peer: Peer, grant: Grant, request: UseMemory) -> Awaitable[Rememb
     change = Remember(peer.service, grant, _scope(grant, request), request)
 
     async def if_allowed(name: str) -> Remembered:
-        await _require_access(peer, grant, name, request.action, request.item)
+        _require_access(peer, grant, name, request.action, request.item)
         reply: Remembered = await peer.service.engine.apply(change)
         return reply
 
@@ -52,7 +52,7 @@ def use_memory(peer: Peer, grant: Grant, request: UseMemory) -> Awaitable[Rememb
 async def list_memory(peer: Peer, grant: Grant, request: ListMemory) -> MemoryKeys:
     scope = _scope(grant, request)
     if request.shared:
-        await _require_access(peer, grant, request.shared, "list", request.prefix)
+        _require_access(peer, grant, request.shared, "list", request.prefix)
     rows = await peer.service.reader.run(
         "read_memory_keys", scope=scope, prefix=request.prefix, cursor=request.cursor, limit=_KEYS_A_PAGE
     )

@@ -70,19 +70,25 @@ def park(peer: Peer, grant: Grant, request: waits.Park) -> Awaitable[Parked]:
 
 @under_lease()
 async def list_children(peer: Peer, grant: Grant, request: ListChildren) -> Children:
-    rows = await peer.service.reader.run(
+    async def take(rows: list[Any]) -> list[Child]:
+        return list(map(_child, rows))
+
+    children, next_cursor = await peer.service.listings.page(
         "read_children",
-        step_id=grant.step_id,
-        generation=grant.generation,
+        grant.token,
+        take,
         cursor=request.cursor,
         limit=_CHILDREN_A_PAGE,
+        step_id=grant.step_id,
+        root_id=grant.root_id,
+        generation=grant.generation,
         most_bytes=FRAME_BYTES,
     )
-    return Children(list(map(_child, rows)), rows[-1].number if len(rows) == _CHILDREN_A_PAGE else None)
+    return Children(children, next_cursor)
 
 
 def _child(row: Any) -> Child:
-    *columns, _, body = row
+    *columns, _, _, body = row
     child = Child(*columns)
     child.result = None if body is None or is_reference(body) else body.decode()
     return child

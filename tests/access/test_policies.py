@@ -15,6 +15,7 @@ from atfgraph.wire import operations as ops
 from atfgraph.wire.fields import Nothing
 from atfgraph.wire.policies import AccessPolicy, ListAudit
 from tests.support.processes import atfg
+from tests.support.waiting import until
 
 
 async def test_a_refusal_names_its_rule_makes_no_step_and_is_audited(manual, client, client_for, rule, transport):
@@ -25,7 +26,17 @@ async def test_a_refusal_names_its_rule_makes_no_step_and_is_audited(manual, cli
     with pytest.raises(AccessDenied, match=f'the rule "{name}" denies it') as refusal:
         await caller.submit(worker.target, {"card": "private"})
     assert (refusal.value.status, await client.runs(target=worker.target)) == (403, [])
-    denied, added = (await client.request(ops.LIST_AUDIT, ListAudit(limit=2))).items
+    for _ in range(9):
+        with pytest.raises(AccessDenied):
+            await caller.submit(worker.target)
+
+    async def counted():
+        entries = (await client.request(ops.LIST_AUDIT, ListAudit(limit=10))).items
+        return sum(each.count for each in entries if each.subject == worker.target) == 10 and entries
+
+    entries = await until(counted, "ten refusals in the log")
+    denied, added = entries[0], next(each for each in entries if each.action != "call.denied")
+    assert entries.index(added) <= 2  # One for each minute.
     assert (denied.actor, denied.action, denied.subject) == (f"key:{caller.key.name}", "call.denied", worker.target)
     assert (added.action, added.subject, "private" in denied.detail) == ("policy.added", name, False)
     assert await client.submit(worker.target)

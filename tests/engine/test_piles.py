@@ -1,13 +1,17 @@
 """What one run piles up does not make its operations, or anyone else's, cost more."""
 
 import asyncio
+import itertools
 
 import pytest
 
 from atfgraph.wire import operations as ops
 from atfgraph.wire.steps import ListEvents
+from atfgraph.wire.workers import SaveRecord
 from benchmarks.piles import bench_on
-from tests.support.waiting import forever, until_status, until_steps
+from benchmarks.rig import each
+from tests.support.manual import raw
+from tests.support.waiting import forever, until, until_status, until_steps
 
 FLAT = {
     "unread_signals": ["send_signal", "read_steps"],
@@ -16,6 +20,15 @@ FLAT = {
     "expired_waits": ["send_signal", "take_signal"],
     "abandoned_waits": ["abandon_wait"],
     "approvals": ["decide_approval"],
+    "children_at_a_retry": ["requeue_steps"],
+    "records_at_a_retry": ["note_failures"],
+    "records_at_the_end": ["erase_tapes"],
+    "priorities": ["advance_slots", "claim_steps"],
+    "ready_priorities": ["claim_steps"],
+    "rising_priorities": ["claim_steps"],
+    "closing_run": ["claim_steps"],
+    "parked_children": ["park_step"],
+    "parked_lock_holders": ["park_step", "advance_slots", "claim_steps"],
     "turns": ["advance_sessions"],
     "interrupting_turns": ["finish_steps"],
     "followed_children": ["read_trail", "read_steps"],
@@ -31,6 +44,55 @@ async def test_beside_ten_times_the_pile_a_statement_touches_about_as_many_pages
             few, many = [await bench.measure(case, size) for size in (100, 1000)]
             for name in statements:
                 assert 0 < many[name] < 3 * few[name], (case, name)
+
+
+@pytest.mark.own_server(LEASE_SECONDS=60)
+async def test_reading_a_long_history_for_a_replay_is_linear(server):
+    async with bench_on(server) as bench:
+        few, many = [(await bench.measure("replayed_records", size))["read_records"] for size in (500, 3000)]
+
+    assert 0 < many < 2 * few
+
+
+async def test_pages_of_records_and_children_are_whole_and_in_order_from_any_server(manual, client, elsewhere, server):
+    worker = await manual()
+    handle = await client.submit(worker.target)
+    task = await worker.claim()
+    lease = task.step_id, task.lease_token
+
+    async def keep_lease():
+        await worker.renew()
+        return filling.done()
+
+    def save(n):
+        return client.request(ops.SAVE_RECORD, SaveRecord(*lease, str(n), "once", raw(n)))
+
+    async def fill():
+        await each(lambda n: asyncio.gather(save(n), worker.child(task, str(n), delay=3600)), 20_500, 200)
+
+    filling = asyncio.ensure_future(fill())
+    await until(keep_lease, "the records and children", 100)
+
+    async def read(operation, meanwhile):
+        items, cursor = [], 0
+        for turn, through in enumerate(itertools.cycle([client, client, elsewhere])):
+            await worker.renew()
+            page = await through.request(operation, operation.request(*lease, cursor))
+            items += page.items
+            if (cursor := page.next_cursor) is None:
+                break
+            if not turn:
+                await meanwhile()
+        return items
+
+    records = await read(ops.LIST_RECORDS, lambda: save("late"))
+    children = await read(ops.LIST_CHILDREN, lambda: worker.child(task, "late", delay=3600))
+
+    saved = server.sql("SELECT key FROM runs_record WHERE step_id = %s ORDER BY id", handle.id)
+    made = server.sql("SELECT id::text FROM runs_step WHERE parent_id = %s ORDER BY number", handle.id)
+    assert len(saved) == len(made) == 20_501
+    assert ([(each.key,) for each in records], [(each.id,) for each in children]) == (saved, made)
+    await handle.cancel()
 
 
 async def test_a_parent_of_very_many_cancels_only_its_attached_children_as_it_completes(manual, client):

@@ -2,37 +2,54 @@
 -- Callers take turns; within a caller, steps go by priority, then the deeper, then the older.
 -- A step under a concurrency limit takes its slot here.
 WITH RECURSIVE kinds AS (
-    -- One index probe for each target, caller and priority that has work, however long its backlog.
+    -- One index probe for each target and caller that has work, however long its backlog. It finds the highest priority.
     (
         SELECT target, owner, priority FROM runs_queueentry
         WHERE lane = %(lane)s::text AND hold IS NULL AND NOT is_behind
-        ORDER BY target, owner, priority LIMIT 1
+        ORDER BY target DESC, owner DESC, priority DESC LIMIT 1
     )
     UNION ALL
     SELECT following.* FROM kinds, LATERAL (
         SELECT target, owner, priority FROM runs_queueentry
-        WHERE lane = %(lane)s::text AND hold IS NULL AND NOT is_behind
-            AND (target, owner, priority) > (kinds.target, kinds.owner, kinds.priority)
-        ORDER BY target, owner, priority LIMIT 1
+        WHERE lane = %(lane)s::text AND hold IS NULL AND NOT is_behind AND (target, owner) < (kinds.target, kinds.owner)
+        ORDER BY target DESC, owner DESC, priority DESC LIMIT 1
     ) AS following
 ), candidates AS (
     SELECT entry.*, kinds.owner, kinds.owner <= %(last_owner)s::text AS is_served,
-        row_number() OVER (PARTITION BY kinds.owner ORDER BY kinds.priority DESC, entry.depth DESC, entry.position) AS turn
+        row_number() OVER (PARTITION BY kinds.owner ORDER BY entry.priority DESC, entry.depth DESC, entry.position) AS turn
     FROM kinds, LATERAL (
-        SELECT step_id, depth, position, slot, limited.lender, limited.room
-        FROM runs_queueentry AS entry LEFT JOIN LATERAL (
-            SELECT CASE WHEN may_use THEN entry.lender END AS lender,
-                CASE WHEN may_use THEN 1 ELSE slot_limit - occupied END AS room
-            FROM
-                \ir parts/slot_use.sql
-                AS slot_use, LATERAL (SELECT holds_slot OR entry.lender = ANY (lendable) AS may_use) AS loan
-            WHERE entry.slot IS NOT NULL OFFSET 0
-        ) AS limited ON true
-        WHERE lane = %(lane)s::text AND hold IS NULL AND NOT is_behind
-            AND target = kinds.target AND owner = kinds.owner AND priority = kinds.priority
-            AND depth > %(deeper_than)s::int AND coalesce(room > 0, true)
-            AND root_id <> ALL (ARRAY(SELECT root_id FROM runs_closing))
-        ORDER BY depth DESC, position LIMIT cardinality(%(worker_ids)s::uuid[])
+        SELECT * FROM (
+            -- Each lower priority is looked for only when the LIMITs below want more.
+            WITH RECURSIVE levels AS (
+                SELECT kinds.priority
+                UNION ALL
+                SELECT lower.priority FROM levels, LATERAL (
+                    SELECT priority FROM runs_queueentry
+                    WHERE lane = %(lane)s::text AND hold IS NULL AND NOT is_behind
+                        AND target = kinds.target AND owner = kinds.owner AND priority < levels.priority
+                    ORDER BY priority DESC LIMIT 1
+                ) AS lower
+            )
+            SELECT level.* FROM levels, LATERAL (
+                SELECT step_id, root_id, priority, depth, position, slot, limited.lender, limited.room
+                FROM runs_queueentry AS entry LEFT JOIN LATERAL (
+                    SELECT CASE WHEN may_use THEN entry.lender END AS lender,
+                        CASE WHEN may_use THEN 1 ELSE slot_limit - occupied END AS room
+                    FROM
+                        \ir parts/slot_use.sql
+                        AS slot_use, LATERAL (SELECT holds_slot OR entry.lender = ANY (lendable) AS may_use) AS loan
+                    WHERE entry.slot IS NOT NULL OFFSET 0
+                ) AS limited ON true
+                WHERE lane = %(lane)s::text AND hold IS NULL AND NOT is_behind
+                    AND target = kinds.target AND owner = kinds.owner AND priority = levels.priority
+                    AND depth > %(deeper_than)s::int AND coalesce(room > 0, true)
+                ORDER BY depth DESC, position LIMIT cardinality(%(worker_ids)s::uuid[]) + 100
+            ) AS level
+            -- It steps over only so many of a run that is being closed. Those behind more wait until these have gone.
+            LIMIT cardinality(%(worker_ids)s::uuid[]) + 100
+        ) AS front
+        WHERE root_id <> ALL (ARRAY(SELECT root_id FROM runs_closing))
+        LIMIT cardinality(%(worker_ids)s::uuid[])
     ) AS entry
     WHERE kinds.target = ANY (%(targets)s::text[]) AND NOT kinds.target
         \ir parts/is_paused.sql

@@ -13,7 +13,8 @@ WITH asked AS (
     ON CONFLICT DO NOTHING
 ), erased AS (
     DELETE FROM runs_record AS record
-    WHERE step_id = ANY (ARRAY(SELECT step_id FROM asked)) AND kind = 'held_model' AND generation >= 0 AND (
+    WHERE uuid_send(step_id) = ANY (ARRAY(SELECT uuid_send(step_id) FROM asked))
+        AND kind = 'held_model' AND generation >= 0 AND (
         SELECT state IN ('failed', 'cancelled', 'timed_out') OR failures > record.generation FROM runs_step WHERE id = record.step_id
     )
     RETURNING body

@@ -7,5 +7,6 @@ SELECT
     (SELECT min(expires_at) <= atf_now() FROM runs_memory) AS has_expired_memory,
     (SELECT min(next_at) <= atf_now() FROM nodes_schedule) AS has_ticks,
     (SELECT min(due_at) <= atf_now() FROM runs_queueentry) AS has_due,
+    (SELECT true FROM runs_queueentry WHERE is_recovered AND hold = 'apart' LIMIT 1) AS has_apart,
     ARRAY(SELECT id FROM runs_closing WHERE created_at < atf_now() - interval '2 seconds') AS closing_ids,
     (SELECT last_value FROM runs_step_number) AS steps_made;

@@ -6,6 +6,7 @@ WITH asked AS (
         unnest(%(token)s::uuid[]) AS token,
         unnest(%(outcome)s::text[]) AS outcome,
         unnest(%(error)s::bytea[]) AS error,
+        unnest(%(hold)s::text[]) AS hold,
         unnest(%(delay)s::float8[]) AS delay,
         unnest(%(costs_recovery)s::bool[]) AS costs_recovery
 ), allowed AS MATERIALIZED (
@@ -24,7 +25,7 @@ WITH asked AS (
     FROM allowed
     WHERE id = ANY (ARRAY(SELECT step_id FROM allowed)) AND id = allowed.step_id
     RETURNING runs_step.*, allowed.n, allowed.outcome, allowed.error AS attempt_error,
-        CASE WHEN delay > 0 THEN 'backoff' END AS hold, CASE WHEN delay > 0 THEN atf_now() + make_interval(secs => delay) END AS due_at
+        allowed.hold, CASE WHEN delay > 0 THEN atf_now() + make_interval(secs => delay) END AS due_at
 ), released AS (
     DELETE FROM runs_lease AS lease USING step
     WHERE lease.step_id = ANY (ARRAY(SELECT id FROM step)) AND lease.step_id = step.id
@@ -40,7 +41,7 @@ WITH asked AS (
 \ir parts/queue_again.sql
 , superseded AS (
     UPDATE runs_step SET superseded = true
-    WHERE parent_id = ANY (ARRAY(SELECT id FROM step WHERE outcome = 'failed'))
-        AND state IN ('failed', 'cancelled', 'timed_out') AND NOT superseded
+    WHERE uuid_send(parent_id) = ANY (ARRAY(SELECT uuid_send(id) FROM step WHERE outcome = 'failed'))
+        AND error IS NOT NULL AND NOT superseded
 )
 SELECT n, lane, slot::text, worker_id::text FROM released JOIN queued USING (step_id);

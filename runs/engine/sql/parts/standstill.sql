@@ -1,9 +1,9 @@
 -- Why the step whose id is `child.id` cannot move, if it is in the queue and cannot:
--- a `wait`, which can last for days, a `limit` on concurrency, or a `hold` by a rate or a pause.
+-- a `wait`, which can last for days, a `limit` on concurrency, or a `hold` by a rate, a pause or a recovery.
 (
     SELECT CASE
         WHEN hold IN ('sleep', 'signal', 'approval', 'parked', 'delay') THEN 'wait'
-        WHEN hold = 'rate' OR hold IS NULL AND target
+        WHEN hold IN ('rate', 'apart') OR hold IS NULL AND target
             \ir parts/is_paused.sql
         THEN 'hold'
         WHEN hold IS NULL AND

@@ -1,4 +1,4 @@
-"""Match signals with waits by index, and file labels a few at a time."""
+"""Indexes that keep what one run piles up from slowing the others, and a mark on recovered steps in the queue."""
 
 import django.contrib.postgres.indexes
 import django.db.models.functions.comparison
@@ -79,6 +79,52 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="listener",
             index=models.Index(fields=["root_id", "name", "address", "position"], name="listener_order"),
+        ),
+        migrations.RemoveIndex(
+            model_name="queueentry",
+            name="queue_slots",
+        ),
+        migrations.AddField(
+            model_name="queueentry",
+            name="is_recovered",
+            field=models.BooleanField(db_default=False, help_text="A worker has died while running it."),
+        ),
+        migrations.AddIndex(
+            model_name="queueentry",
+            index=models.Index(
+                condition=models.Q(("hold", None), ("slot__isnull", False)),
+                fields=["slot", "lane", "owner", "depth", "-priority", "position"],
+                name="queue_slots",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="queueentry",
+            index=models.Index(
+                condition=models.Q(("is_behind", False), ("slot__isnull", False)), fields=["slot"], name="queue_fronts"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="queueentry",
+            index=models.Index(condition=models.Q(("is_recovered", True)), fields=["hold"], name="queue_recovered"),
+        ),
+        migrations.AddIndex(
+            model_name="record",
+            index=models.Index(
+                models.Func("step", function="uuid_send", output_field=models.BinaryField()),
+                models.F("kind"),
+                condition=models.Q(
+                    ("kind", "tape"), models.Q(("generation__gte", 0), ("kind", "held_model")), _connector="OR"
+                ),
+                name="record_erasable",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="step",
+            index=models.Index(
+                models.Func("parent", function="uuid_send", output_field=models.BinaryField()),
+                condition=models.Q(("error__isnull", False), ("superseded", False)),
+                name="step_children_to_redo",
+            ),
         ),
         migrations.RunSQL([LISTENERS], migrations.RunSQL.noop),
     ]
