@@ -1,7 +1,7 @@
 """Decide what becomes of steps whose worker has died, so that one which kills it does not take the others along.
 
-Steps are recovered together for as long as `max_recoveries` allows. One that then dies beside another suspect may not be
-to blame, so instead of failing it is held apart, and such steps are tried one at a time.
+Steps are recovered together for as long as `max_recoveries` allows. One that then dies beside another suspect may
+not be to blame, so instead of failing it is held apart, and such steps are tried one at a time.
 """
 
 from collections import Counter
