@@ -113,7 +113,9 @@ class Migration(migrations.Migration):
                 models.Func("step", function="uuid_send", output_field=models.BinaryField()),
                 models.F("kind"),
                 condition=models.Q(
-                    ("kind", "tape"), models.Q(("generation__gte", 0), ("kind", "held_model")), _connector="OR"
+                    ("kind", "tape"),
+                    models.Q(("kind", "held_model"), models.Q(("generation", -1), _negated=True)),
+                    _connector="OR",
                 ),
                 name="record_erasable",
             ),
@@ -121,7 +123,7 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="step",
             index=models.Index(
-                models.Func("parent", function="uuid_send", output_field=models.BinaryField()),
+                django.db.models.functions.comparison.Coalesce("parent", "root"),
                 condition=models.Q(("error__isnull", False), ("superseded", False)),
                 name="step_children_to_redo",
             ),

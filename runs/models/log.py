@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from runs.models.step import as_bytes, step_reference
+from runs.models.step import step_reference
 
 
 class Event(models.Model):
@@ -75,10 +75,11 @@ class Record(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["step", "generation", "key"], name="one_record_a_key")]
         indexes = [
+            # Not on the plain column, for which the planner might take the index of all records.
             models.Index(
-                as_bytes("step"),
+                models.Func("step", function="uuid_send", output_field=models.BinaryField()),
                 "kind",
-                condition=models.Q(kind="tape") | models.Q(kind="held_model", generation__gte=0),
+                condition=models.Q(kind="tape") | (models.Q(kind="held_model") & ~models.Q(generation=-1)),
                 name="record_erasable",
             )
         ]

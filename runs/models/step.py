@@ -5,6 +5,7 @@ from typing import Any, get_args
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Q
+from django.db.models.functions import Coalesce
 
 from atfgraph.wire.steps import Status
 from atfgraph.wire.workers import FORMAT
@@ -15,11 +16,6 @@ _ROOTS = Q(parent=None)
 def step_reference(**options: Any) -> "models.ForeignKey[Any, Any]":
     """The engine writes a step and its rows in one statement, so a constraint would only add a trigger to each row."""
     return models.ForeignKey("runs.Step", models.DO_NOTHING, db_constraint=False, db_index=False, **options)
-
-
-def as_bytes(column: str) -> models.Func:
-    """For a partial index on an id. Asked for the plain column, the planner might take a wider index instead."""
-    return models.Func(column, function="uuid_send", output_field=models.BinaryField())
 
 
 class Step(models.Model):
@@ -89,8 +85,9 @@ class Step(models.Model):
             # Under the same condition as the next, the planner would take either for both while they are empty.
             models.Index(fields=["root", "number"], condition=Q(depth__gt=0), name="step_path"),
             models.Index(fields=["parent", "key"], condition=Q(parent__isnull=False), name="step_children"),
+            # Not on the plain column, for which the planner might take the one above.
             models.Index(
-                as_bytes("parent"),
+                Coalesce("parent", "root"),
                 condition=Q(error__isnull=False, superseded=False),
                 name="step_children_to_redo",
             ),

@@ -14,7 +14,7 @@ WITH asked AS (
 ), erased AS (
     DELETE FROM runs_record AS record
     WHERE uuid_send(step_id) = ANY (ARRAY(SELECT uuid_send(step_id) FROM asked))
-        AND kind = 'held_model' AND generation >= 0 AND (
+        AND kind = 'held_model' AND generation <> -1 AND (
         SELECT state IN ('failed', 'cancelled', 'timed_out') OR failures > record.generation FROM runs_step WHERE id = record.step_id
     )
     RETURNING body

@@ -41,7 +41,7 @@ WITH asked AS (
 \ir parts/queue_again.sql
 , superseded AS (
     UPDATE runs_step SET superseded = true
-    WHERE uuid_send(parent_id) = ANY (ARRAY(SELECT uuid_send(id) FROM step WHERE outcome = 'failed'))
+    WHERE coalesce(parent_id, root_id) = ANY (ARRAY(SELECT id FROM step WHERE outcome = 'failed'))
         AND error IS NOT NULL AND NOT superseded
 )
 SELECT n, lane, slot::text, worker_id::text FROM released JOIN queued USING (step_id);
