@@ -36,6 +36,12 @@ FORKS = """
             return await asyncio.get_running_loop().run_in_executor(processes, abs, -3)
 
     @app.skill()
+    async def program():
+        child = await asyncio.create_subprocess_exec(sys.executable, "-c", "import signal; signal.pause()")
+        child.terminate()
+        return await child.wait()
+
+    @app.skill()
     def bare(status: int):
         if child := os.fork():
             return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -57,6 +63,7 @@ async def test_ending_a_forked_child_ends_only_that_child(processes, label, serv
     for method in ("fork", "spawn"):
         assert await client.traverse(f"{label}.pool", {"method": method}) == [[1, 2], False]
     assert await client.traverse(f"{label}.executor") == 3
+    assert await client.traverse(f"{label}.program") == -15
     for name in ("bare", "bare_on_the_loop"):
         assert [await client.traverse(f"{label}.{name}", {"status": n}) for n in (0, 1, 7)] == [0, 1, 7]
 
