@@ -74,6 +74,15 @@ class Record(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["step", "generation", "key"], name="one_record_a_key")]
+        indexes = [
+            # Not on the plain column, for which the planner might take the index of all records.
+            models.Index(
+                models.Func("step", function="uuid_send", output_field=models.BinaryField()),
+                "kind",
+                condition=models.Q(kind="tape") | (models.Q(kind="held_model") & ~models.Q(generation=-1)),
+                name="record_erasable",
+            )
+        ]
 
     def __str__(self) -> str:
         return f"{self.kind} {self.key}"

@@ -5,6 +5,7 @@ from typing import Any, get_args
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Q
+from django.db.models.functions import Coalesce
 
 from atfgraph.wire.steps import Status
 from atfgraph.wire.workers import FORMAT
@@ -84,6 +85,12 @@ class Step(models.Model):
             # Under the same condition as the next, the planner would take either for both while they are empty.
             models.Index(fields=["root", "number"], condition=Q(depth__gt=0), name="step_path"),
             models.Index(fields=["parent", "key"], condition=Q(parent__isnull=False), name="step_children"),
+            # Not on the plain column, for which the planner might take the one above.
+            models.Index(
+                Coalesce("parent", "root"),
+                condition=Q(error__isnull=False, superseded=False),
+                name="step_children_to_redo",
+            ),
         ]
 
     def __str__(self) -> str:
