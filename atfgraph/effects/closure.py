@@ -14,6 +14,7 @@ from xxhash import xxh3_128_hexdigest
 from atfgraph.replay.content import content_of
 
 SCALARS = (str, bytes, int, float, bool, type(None))
+_EMPTY = object()
 
 
 @dataclass(slots=True)
@@ -30,24 +31,35 @@ class Closures:
     """
 
     def __init__(self, handler: Any) -> None:
-        self._names: dict[int, str] = {}
-        self._modules: set[str] = set()
-        self._outer_cells: set[int] = set()
+        handler = inspect.unwrap(handler)
+        self._package: str = (getattr(handler, "__module__", None) or "").partition(".")[0]
+        self._owner = getattr(handler, "__self__", None)
+        self._modules: dict[str, ModuleType] = {}
+        self._outer_cells: dict[int, tuple[str, CellType]] = {}
         self._pinned: dict[int, _Pinned] = {}
-        self._learn_outer(inspect.unwrap(handler))
+        self._learn_outer(handler)
 
     def _learn_outer(self, function: Any) -> None:
         self._learn_module(getattr(function, "__module__", None))
         for name, cell in _cells(function):
             if id(cell) not in self._outer_cells:
-                self._outer_cells.add(id(cell))
-                self._names.setdefault(id(cell.cell_contents), name)
-                self._learn_outer(cell.cell_contents)
+                self._outer_cells[id(cell)] = (name, cell)
+                self._learn_outer(_held_by(cell))
 
     def _learn_module(self, name: str | None) -> None:
-        if name and name not in self._modules and (module := sys.modules.get(name)):
-            self._modules.add(name)
-            self._names = {id(value): key for key, value in vars(module).items()} | self._names
+        if name and (module := sys.modules.get(name)):
+            self._modules.setdefault(name, module)
+
+    def _name_of(self, value: Any) -> str | None:
+        """It is looked up each time, as a variable may get its object late, or get another."""
+        for module in self._modules.values():
+            for name, each in vars(module).copy().items():  # Another thread may add to it.
+                if each is value:
+                    return name
+        for name, cell in self._outer_cells.values():
+            if _held_by(cell) is value:
+                return name
+        return "self" if value is self._owner else None
 
     def variables(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Return each value under a name that says, to a person, where it is."""
@@ -59,7 +71,7 @@ class Closures:
         return found
 
     def _within(self, function: Any, seen: list[Any]) -> Iterator[tuple[str, Any]]:
-        if any(function is each for each in seen) or id(function) in self._names:
+        if any(function is each for each in seen) or self._name_of(function):
             return
         seen.append(function)
         for name, value in self._directly_within(function):
@@ -85,8 +97,8 @@ class Closures:
             defaults = dict(zip(reversed(names), reversed(function.__defaults__ or ()), strict=False))
             yield from sorted((defaults | (function.__kwdefaults__ or {})).items())
             for name, cell in _cells(function):
-                if id(cell) not in self._outer_cells and name not in _rebound(code):
-                    yield name, cell.cell_contents
+                if id(cell) not in self._outer_cells and name not in _rebound(code) and _held_by(cell) is not _EMPTY:
+                    yield name, _held_by(cell)
         elif not isinstance(function, type):
             self._learn_module(type(function).__module__)
             yield "self", function
@@ -95,20 +107,20 @@ class Closures:
         if not isinstance(value, SCALARS):
             if pinned := self._pinned.get(id(value)):
                 return pinned.digest
-            if name := self._names.get(id(value)):
+            if name := self._name_of(value):
                 return xxh3_128_hexdigest(name.encode())
-        return xxh3_128_hexdigest(content_of(value))
+        return xxh3_128_hexdigest(content_of(value, self._package))
 
     def pin(self, value: Any, digest: str) -> bool:
         """Returns whether it is something that could change."""
-        if isinstance(value, SCALARS) or id(value) in self._names:
+        if isinstance(value, SCALARS) or self._name_of(value):
             return False
         self._pinned.setdefault(id(value), _Pinned(value, digest)).holders += 1
         return True
 
     def unpin_if_unchanged(self, value: Any) -> bool:
         pinned = self._pinned[id(value)]
-        if xxh3_128_hexdigest(content_of(value)) != pinned.digest:
+        if xxh3_128_hexdigest(content_of(value, self._package)) != pinned.digest:
             return False
         pinned.holders -= 1
         if not pinned.holders:
@@ -118,12 +130,14 @@ class Closures:
 
 def _cells(function: Any) -> Iterator[tuple[str, CellType]]:
     if isinstance(function, FunctionType):
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            try:
-                cell.cell_contents  # noqa: B018
-            except ValueError:  # Its variable has no value yet.
-                continue
-            yield name, cell
+        yield from zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+
+
+def _held_by(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # Its variable has no value yet.
+        return _EMPTY
 
 
 @functools.lru_cache(maxsize=1024)
