@@ -1,6 +1,6 @@
 """Write Python values and exceptions to the tape, and get equal ones back.
 
-Reading imports nothing and calls no constructor, so what is stored cannot run code.
+Reading imports nothing and calls no constructor of the user's, so what is stored cannot run code.
 """
 
 import base64
@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import enum
 import math
+import re
 import sys
 from collections.abc import Callable, Iterator
 from datetime import date, datetime, time, timedelta
@@ -21,7 +22,8 @@ import msgspec
 _TAG = "$"
 _COLLECTIONS: dict[str, type] = {each.__name__: each for each in (tuple, set, frozenset)}
 _SCALARS: dict[str, type] = {each.__name__: each for each in (datetime, date, time, timedelta, Decimal, UUID)}
-_ERROR_SLOTS = ("errno", "strerror", "filename", "name")
+_ERROR_SLOTS = ("errno", "strerror", "filename", "name", "encoding", "object", "start", "end", "reason")
+_SECRET_HEADER = re.compile(r"(?i)^(.+-)?(authorization|cookie|api[-_]?key)$|^x-.+-(token|secret)$")
 
 
 class UnrecordableError(Exception):
@@ -69,6 +71,13 @@ def read(data: Any) -> Any:
     if tag in _COLLECTIONS:
         return _COLLECTIONS[tag](read(parts[0]))
     return _READERS[tag](*parts)
+
+
+def hidden(data: Any, names: re.Pattern[str]) -> Any:
+    """Return JSON values with a placeholder for whatever is under one of the names."""
+    if isinstance(data, dict):
+        return {name: "[hidden]" if names.search(name) else hidden(each, names) for name, each in data.items()}
+    return [hidden(each, names) for each in data] if isinstance(data, list | tuple) else data
 
 
 def _tagged(*parts: Any) -> dict[str, Any]:
@@ -158,7 +167,34 @@ def _error(error: BaseException) -> Any:
     kinds = [_name_of(each) for each in type(error).__mro__ if issubclass(each, BaseException)]
     slots = {name: value for name in _ERROR_SLOTS if (value := getattr(error, name, None)) is not None}
     attributes = {name: _or_stand_in(value) for name, value in (slots | vars(error)).items()}
-    return _tagged("error", kinds, [_or_stand_in(each) for each in error.args], attributes, written(_text_of(error)))
+    text = _text_of(error)
+    args = _findings(error, text) if _is_validation(type(error)) else [_or_stand_in(each) for each in error.args]
+    return _tagged("error", kinds, *hidden([args, attributes], _SECRET_HEADER), written(text))
+
+
+def _is_validation(kind: type) -> bool:
+    """Pydantic's error keeps nothing in its arguments or attributes."""
+    core = sys.modules.get("pydantic_core")
+    return core is not None and issubclass(kind, core.ValidationError)
+
+
+def _findings(error: Any, text: str) -> list[Any]:
+    """An input that the model hides from its errors is not kept."""
+    found = error.errors(include_url=False, include_input="input_value=" in text)
+    return [error.title, [{name: _or_stand_in(value) for name, value in each.items()} for each in found]]
+
+
+def _validation_error(kind: Any, title: str, findings: list[Any]) -> BaseException:
+    from pydantic_core import PydanticCustomError, PydanticKnownError
+
+    for each in findings:
+        with contextlib.suppress(KeyError, TypeError):
+            if PydanticKnownError(each["type"], each.get("ctx")).message() == each["msg"]:
+                continue
+        each["type"] = PydanticCustomError(each["type"], each["msg"], each.get("ctx"))
+    is_hidden = not any("input" in each for each in findings)
+    error: BaseException = kind.from_exception_data(title, findings, hide_input=is_hidden)
+    return error
 
 
 def _text_of(error: BaseException) -> str:
@@ -177,20 +213,34 @@ def _or_stand_in(value: Any) -> Any:
 
 
 def _raised(kinds: list[list[str]], args: Any, attributes: Any, text: Any) -> BaseException:
-    """A class that cannot be made again, or that would say something else, gives way to its nearest base."""
+    """A class that would say something else gives way to a subclass, and one that cannot be made to its base."""
+    said: str = read(text)
     for name in kinds:
         with contextlib.suppress(Exception):
             kind: Any = _class_named(name, BaseException)
-            given = read(args)
-            error: BaseException = kind.__new__(kind, *given)
-            error.args = tuple(given)
-            for attribute, value in attributes.items():
-                with contextlib.suppress(UnrecordableError, AttributeError):
-                    setattr(error, attribute, read(value))
-            if _text_of(error) != read(text):
-                error.args = (read(text),)
-            return error
-    return Exception(read(text))
+            error = _made(kind, args, attributes)
+            if _text_of(error) != said:
+                error.args = (said,)
+            return error if _text_of(error) == said else _made(_saying(kind, said), args, attributes)
+    return Exception(said)
+
+
+def _made(kind: Any, args: Any, attributes: Any) -> BaseException:
+    given = read(args)
+    if _is_validation(kind):
+        error = _validation_error(kind, *given)
+    else:
+        error = kind.__new__(kind, *given)
+        error.args = tuple(given)
+    for attribute, value in attributes.items():
+        with contextlib.suppress(UnrecordableError, AttributeError):
+            setattr(error, attribute, read(value))
+    return error
+
+
+def _saying(kind: type, text: str) -> type:
+    members = {"__module__": kind.__module__, "__qualname__": kind.__qualname__, "__str__": lambda _: text}
+    return type(kind.__name__, (kind,), members)
 
 
 _READERS: dict[str, Callable[..., Any]] = {
