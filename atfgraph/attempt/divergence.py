@@ -1,10 +1,13 @@
 """Say where a replay first differed from its tape."""
 
 import contextlib
+import re
+from typing import Any
 
 import msgspec
 
 from atfgraph.attempt.stored import Stored
+from atfgraph.attempt.values import hidden
 from atfgraph.errors import AtfgraphError, HandlerError
 from atfgraph.replay.call import Call, Diverged
 from atfgraph.replay.entries import Called
@@ -16,6 +19,14 @@ from atfgraph.wire.steps import ListEvents
 from atfgraph.wire.workers import Task
 
 _CONTEXT, _SHOWN = 60, 300
+_ABSENT = object()
+_SECRET_NAME = re.compile(
+    r"(?i)secret|passw|pwd|token(?!s)|key(?!w)|auth(?!or(?!i))|credential|cookie|signature|session"
+)
+_SECRET_TEXT = re.compile(
+    r"(?i)\b(?:bearer|basic) [\w.~+/=-]{8,}|\b(?:[sr]k|gh[a-z]|xox[a-z])[-_][\w-]{8,}|\beyJ[\w.-]{16,}"
+    r"|(?<=://)[^\s/@]+(?=@)|(?:key|token|secret|password|signature|sig)=[^\s&\"]+"
+)
 _ADVICE = (
     "A handler runs again from its top, so get whatever can change from app.once, app.now(), app.uuid() or "
     "app.random()."
@@ -33,9 +44,8 @@ async def explain(diverged: Diverged, stored: Stored, channel: Channel, task: Ta
     elif parts := _differing(recorded.parts or {}, new.parts or {}):
         what = f"made {_named(new)} with another value of {parts[0]} than before"
         advice = SYSTEM_ADVICE if parts == ["system"] and new.kind == "model" else advice
-    elif (now := new.shown()) and (before := await _input_of(recorded, stored, channel, task)):
-        start = max(0, common_length(now, before) - _CONTEXT)
-        what = f"made {_named(new)} with {_excerpt(now, start)}, where it had made it with {_excerpt(before, start)}"
+    elif (now := new.shown()) and (before := await _input_of(recorded, stored, channel, task)) and now != before:
+        what = f"made {_named(new)} with {_difference(msgspec.json.decode(now), msgspec.json.decode(before))}"
     else:
         what = f"made {_named(new)} with other content than before"
     return HandlerError(f"In a replay, this handler {what}. {advice}", code="replay_diverged")
@@ -51,13 +61,32 @@ def _differing(before: dict[str, str], now: dict[str, str]) -> list[str]:
     return [name for name in before | now if before.get(name) != now.get(name)] if before and now else []
 
 
+def _difference(now: Any, before: Any) -> str:
+    """Only the value that differs is shown, and not if it looks like a secret."""
+    path = "$"
+    while type(now) is type(before) and isinstance(now, dict | list):
+        ours, theirs = (each if isinstance(each, dict) else dict(enumerate(each)) for each in (now, before))
+        pairs = ((key, ours.get(key, _ABSENT), theirs.get(key, _ABSENT)) for key in ours | theirs)
+        key, now, before = next(pair for pair in pairs if _json(pair[1]) != _json(pair[2]))
+        path += f"[{key}]" if isinstance(key, int) else f".{key}"
+    one, other = (_SECRET_TEXT.sub("[hidden]", _json(hidden(each, _SECRET_NAME))) for each in (now, before))
+    if one == other or _SECRET_NAME.search(path):
+        return f"another value at {path} than before"
+    start = max(0, common_length(one, other) - _CONTEXT)
+    return f"{_excerpt(one, start)} at {path}, where it had made it with {_excerpt(other, start)}"
+
+
+def _json(value: Any) -> str:
+    return "nothing" if value is _ABSENT else payload.to_json(value).decode()
+
+
 def _excerpt(text: str, start: int) -> str:
     return "…" * bool(start) + text[start : start + _SHOWN] + "…" * (len(text) > start + _SHOWN)
 
 
 def shown(input: msgspec.Raw, prompt: str | None = None) -> str:
     text = payload.canonical(input).decode()
-    return text if prompt is None else f"{prompt!r} {text}"
+    return text if prompt is None else f'{{"question":{_json(prompt)},"data":{text}}}'
 
 
 async def _input_of(recorded: Called, stored: Stored, channel: Channel, task: Task) -> str | None:
