@@ -121,7 +121,7 @@ class RateLimiter:
             loop.call_soon_threadsafe(self.release, key)
             return
         self._leave(key)
-        if attempt := running.get():
+        if is_scheduled() and (attempt := running.get()):
             count_permit(attempt, key, -1)
 
     def _leave(self, key: str) -> None:

@@ -150,6 +150,8 @@ class DetachedChild(ChildCall):
 class Skipped(Effect):
     """Takes the name of a call that is not to be made again, so that the equal calls after it keep theirs."""
 
+    keeps_failure = has_failed = True
+
     def __init__(self, call: Effect) -> None:
         super().__init__(call.attempt, call.kind, call.name)
         self.content, self.own_key, self.call = call.content, call.own_key, call

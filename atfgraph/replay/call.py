@@ -18,6 +18,7 @@ class Call:
     is_optional = False  # It changes nothing that matters, so a replay may leave it out, or add it.
     is_wait = False  # It is a durable wait, after which replays are strict.
     starts_in_turn = False  # In a replay, it starts only when its outcome is the next on the tape.
+    keeps_failure = False  # In a retry, it stands for a call that had failed, and is not tried afresh.
     similar = ""  # A digest without what may differ harmlessly. A strict replay accepts that in the same place.
     parts: dict[str, str] | None = None  # A short digest of each part of the content, to say which one differs.
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable
+from dataclasses import dataclass
 from hashlib import blake2b
 
 from atfgraph.replay.entries import Called, Cancelled, Entry, Failed, Spawned
@@ -11,8 +12,16 @@ def digest(*parts: bytes) -> str:
     return blake2b(b"\0".join(parts), digest_size=12).hexdigest()
 
 
-def calls_for_retry(entries: Iterable[Entry]) -> list[Called]:
-    """Return the calls on the tapes of earlier attempts, numbered as a retry should make them.
+@dataclass(slots=True)
+class EarlierCall:
+    content: str
+    branch: int | None
+    occurrence: int
+    retry_occurrence: int  # That of the call which a retry makes in its place.
+
+
+def calls_for_retry(entries: Iterable[Entry]) -> list[EarlierCall]:
+    """Return the calls on the tapes of earlier attempts.
 
     A call that succeeded changes numbers with an equal one that had failed before it in the same task. Otherwise a
     loop that tries again would make its first try afresh, and so do twice what its second try had done.
@@ -27,19 +36,20 @@ def calls_for_retry(entries: Iterable[Entry]) -> list[Called]:
         elif type(entry) is Spawned:
             spawned[entry.branch] = entry
     together = Counter(each.first for each in spawned.values())
-    tries: dict[tuple[str, int | None], deque[Called]] = {}
-    for call in calls if failed else ():
+    earlier = [EarlierCall(each.content, each.branch, each.occurrence, each.occurrence) for each in calls]
+    tries: dict[tuple[str, int | None], deque[EarlierCall]] = {}
+    for call, place in zip(calls, earlier, strict=True) if failed else ():
         branch = call.branch
         if (task := spawned.get(branch)) and together[task.first] == 1:  # As `wait_for` starts one for each try.
             branch = task.parent
         before = tries.setdefault((call.content, branch), deque())
         if call.id in failed:
-            before.append(call)
+            before.append(place)
         elif before:
             first = before.popleft()
-            first.occurrence, call.occurrence = call.occurrence, first.occurrence
-            before.append(call)
-    return calls
+            first.retry_occurrence, place.retry_occurrence = place.retry_occurrence, first.retry_occurrence
+            before.append(place)
+    return earlier
 
 
 class Occurrences:
@@ -48,20 +58,22 @@ class Occurrences:
     After a retry, a branch gets the numbers that it had `earlier`, whichever branch arrives first this time.
     """
 
-    def __init__(self, recorded: Iterable[Called] = (), earlier: Iterable[Called] = ()) -> None:
+    def __init__(self, recorded: Iterable[Called] = (), earlier: Iterable[EarlierCall] = ()) -> None:
         self._counts: dict[str, int] = {}
         self._taken = {(each.content, each.occurrence) for each in recorded} if recorded else set()
-        self._earlier: dict[tuple[str, int | None], deque[int]] = {}
+        self._earlier: dict[tuple[str, int | None], deque[EarlierCall]] = {}
         for each in earlier:
-            self._earlier.setdefault((each.content, each.branch), deque()).append(each.occurrence)
+            self._earlier.setdefault((each.content, each.branch), deque()).append(each)
 
-    def take(self, content: str, branch: int | None = None) -> int:
+    def take(self, content: str, branch: int | None = None, *, keeps_failure: bool = False) -> int:
         number = self._counts.get(content, 0) + 1
         earlier = self._earlier.get((content, branch)) if self._earlier else None
         while earlier:
-            if (own := earlier.popleft()) >= number and (content, own) not in self._taken:
-                self._taken.add((content, own))
-                return own
+            place = earlier.popleft()
+            for own in (place.occurrence,) if keeps_failure else (place.retry_occurrence, place.occurrence):
+                if own >= number and (content, own) not in self._taken:
+                    self._taken.add((content, own))
+                    return own
         while self._taken and (content, number) in self._taken:
             number += 1
         self._counts[content] = number

@@ -297,7 +297,7 @@ class Scheduler:
 
     def _record(self, call: Call) -> None:
         branch, tape = call.branch, self.tape
-        call.take_name(call.content, self._occurrences.take(call.content, branch.id))
+        call.take_name(call.content, self._occurrences.take(call.content, branch.id, keeps_failure=call.keeps_failure))
         self._record_branch(branch)
         entry = Called(call.content, call.occurrence, call.kind, call.name, branch.id, branch.calls, call.is_optional)
         entry.is_unordered, entry.similar, entry.parts = call.is_unordered, call.similar, call.parts
