@@ -31,6 +31,7 @@ from atfgraph.errors import (
 from atfgraph.guardrails import Guardrail, allowed_values, deny_patterns, json_schema, max_chars, require_keys
 from atfgraph.handle import Handle
 from atfgraph.model import HTTPChatModel, ModelRouter, image
+from atfgraph.sensitive import Sensitive
 from atfgraph.serverless import ServerlessHost
 from atfgraph.wire.joins import Joined, JoinFailed, Outcome
 from atfgraph.wire.nodes import Capability
@@ -78,6 +79,7 @@ __all__ = [
     "ResultCache",
     "RetryableError",
     "Runner",
+    "Sensitive",
     "ServerUnavailable",
     "ServerlessHost",
     "Step",

@@ -4,14 +4,15 @@ import asyncio
 import contextlib
 import functools
 import time
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from random import SystemRandom
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 from uuid import UUID, uuid4
 
 import msgspec
 
+from atfgraph import hints
 from atfgraph.ai.conversation import Conversation, Text
 from atfgraph.ai.tools import Tool, Toolbox, look_up, one_version_each
 from atfgraph.attempt.attempt import running
@@ -23,6 +24,7 @@ from atfgraph.attempt.context import (
     on_handlers_loop,
 )
 from atfgraph.attempt.effect import perform
+from atfgraph.callables import return_hint
 from atfgraph.client import RunOptions
 from atfgraph.delegation.brief import AGENT_TAG, Brief, public_description
 from atfgraph.delegation.loop import run
@@ -30,7 +32,7 @@ from atfgraph.effects.child import ChildCall, ChildHandle, DetachedChild, value_
 from atfgraph.effects.discovery import capabilities
 from atfgraph.effects.join import Call, join
 from atfgraph.effects.memory import Memory
-from atfgraph.effects.once import Once, computed
+from atfgraph.effects.once import Once, computed, name_for
 from atfgraph.effects.progress import ProgressReport
 from atfgraph.effects.usage import OutsideUsage
 from atfgraph.effects.wait import Wait
@@ -42,6 +44,7 @@ from atfgraph.model import ChatModel, Delta, TokenUsage
 from atfgraph.model.messages import Content
 from atfgraph.model.question import Question
 from atfgraph.node import Lifespan, Node
+from atfgraph.targets import Target, keywords_for, resolve, result_reader
 from atfgraph.transport.channel import all_items
 from atfgraph.wire import operations as ops
 from atfgraph.wire import payload
@@ -53,6 +56,8 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 M = TypeVar("M", bound="BaseModel")
+P = ParamSpec("P")
+T = TypeVar("T")
 Duration = float | timedelta
 Tools = Sequence[str | Capability | Tool]
 
@@ -109,35 +114,70 @@ class Agent(Node):
 
     # Calling. In a handler each call is a child step; elsewhere it starts a run.
 
-    async def traverse(self, target: str, /, **input: Any) -> Any:
+    @overload
+    async def traverse(self, target: str, /, **input: Any) -> Any: ...
+
+    @overload
+    async def traverse(self, target: Callable[P, Awaitable[T]], /, *args: P.args, **input: P.kwargs) -> T: ...
+
+    @overload
+    async def traverse(self, target: Callable[P, T], /, *args: P.args, **input: P.kwargs) -> T: ...
+
+    async def traverse(self, target: Target, /, *args: Any, **input: Any) -> Any:
         """Call `target` with the keywords as its input, and return its result.
 
-        A child started this way is cancelled if the handler's step ends first.
+        If `target` is a handler, the result is of the type that it returns. A child started this way is cancelled if
+        the handler's step ends first.
         """
-        return await self.call_with(target, input)
+        return await self.call_with(target, keywords_for(target, self.node_id, args, input) if args else input)
 
     call = traverse
 
+    @overload
+    async def call_with(
+        self, target: Target, input: Any = None, version: str | None = None, *, returns: type[T]
+    ) -> T: ...
+
+    @overload
+    async def call_with(
+        self, target: Callable[..., Awaitable[T]], input: Any = None, version: str | None = None
+    ) -> T: ...
+
+    @overload
+    async def call_with(self, target: Callable[..., T], input: Any = None, version: str | None = None) -> T: ...
+
+    @overload
+    async def call_with(
+        self, target: Target, input: Any = None, version: str | None = None, *, returns: Any = None
+    ) -> Any: ...
+
     @on_handlers_loop
-    async def call_with(self, target: str, input: Any = None, version: str | None = None) -> Any:
-        """`traverse`, with the input as one value and a choice of version."""
+    async def call_with(
+        self, target: Target, input: Any = None, version: str | None = None, *, returns: Any = None
+    ) -> Any:
+        """`traverse`, with the input as one value, a choice of version, and the type that the target `returns`."""
+        if not isinstance(target, str):
+            target, returns = resolve(target, self.node_id, returns)
+        target = self.target_for(target)
         if attempt := attempt_if_any("app.traverse"):
-            return value_of(await perform(ChildCall(attempt, self.target_for(target), input, version)))
-        return await self.client.traverse(self.target_for(target), input, version=version)
+            read = payload.decode if returns is None else result_reader(target, returns)
+            return value_of(await perform(ChildCall(attempt, target, input, version)), read)
+        return await self.client.traverse(target, input, version=version, returns=returns)
 
     @on_handlers_loop
     async def submit(
-        self, target: str, input: Any = None, *, key: str | None = None, **options: Unpack[RunOptions]
+        self, target: Target, input: Any = None, *, key: str | None = None, **options: Unpack[RunOptions]
     ) -> Handle:
         """Start `target` and return its handle. A child started this way runs on if its parent completes.
 
         `key` names the call: the same key in the same step always means the same child.
         """
+        target, _ = resolve(target, self.node_id)
         key = options.pop("idempotency_key", key) or key
         if (attempt := attempt_if_any("app.submit")) is None:
             options["idempotency_key"] = key
-            return await self.client.submit(self.target_for(target), input, **options)
-        child = DetachedChild(attempt, self.target_for(target), input, options.pop("version", None), key)
+            return await self.client.submit(target, input, **options)
+        child = DetachedChild(attempt, target, input, options.pop("version", None), key)
         child.request.priority, child.request.delay = options.pop("priority", None), options.pop("delay", None)
         if given := [name for name, value in options.items() if value is not None]:
             raise AtfgraphError(f"Only a run can be given {given[0]}, and this call is a child.", code="bad_option")
@@ -157,7 +197,7 @@ class Agent(Node):
 
         Calls that are still running are then cancelled. If the policy cannot be met, this raises `JoinFailed`.
         """
-        resolved = [call._replace(target=self.target_for(call.target)) for call in map(Call.of, calls)]
+        resolved = [Call.of(each, self.node_id) for each in calls]
         attempt, chosen = attempt_if_any("app.join"), JoinPolicy.of(policy, min_success)
         return await join(attempt, lambda: self.client, resolved, chosen, max_concurrent, timeout)
 
@@ -197,16 +237,33 @@ class Agent(Node):
 
     # Recording values.
 
-    @on_handlers_loop
-    async def once(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Call `function` and record its value, which every replay and retry then gets instead.
+    @overload
+    async def once(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any: ...
 
-        The call is known by its name, its arguments and the plain data that the function closes over. The value comes
-        back as JSON, the first time too. A crash before it is recorded runs the function again.
+    @overload
+    async def once(self, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+
+    @overload
+    async def once(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+
+    @on_handlers_loop
+    async def once(self, first: Target, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function and record its value, which every replay and retry then gets instead.
+
+        The value is of the type that the function's hint says or, with a name before the function, plain values. The
+        call is known by that name or the function's, its arguments and the plain data that the function closes over.
+        A crash before it is recorded runs the function again.
         """
+        if not isinstance(first, str):
+            name, function, returns = name_for(first), first, return_hint(first)
+        elif args and callable(args[0]):
+            name, function, args, returns = first, args[0], args[1:], None
+        else:
+            raise AtfgraphError(f'once("{first}", …) needs a function after its name.', code="bad_option")
+        read = hints.reader(returns, f'value of once("{name}")')
         if attempt := attempt_if_any("app.once"):
-            return payload.decode(await perform(Once(attempt, name, function, args, kwargs)))
-        return payload.decode(await computed(name, functools.partial(function, *args, **kwargs)))
+            return read(await perform(Once(attempt, name, function, args, kwargs)))
+        return read(await computed(name, functools.partial(function, *args, **kwargs)))
 
     async def now(self) -> datetime:
         """Return the time in UTC. Every replay and retry gets the same."""
@@ -231,14 +288,23 @@ class Agent(Node):
         else:
             await asyncio.sleep(length)
 
+    @overload
+    async def wait_for(self, name: str, timeout: Duration | None = None, *, returns: type[T]) -> T: ...
+
+    @overload
+    async def wait_for(self, name: str, timeout: Duration | None = None, *, returns: Any = None) -> Any: ...
+
     @on_handlers_loop
-    async def wait_for(self, name: str, timeout: Duration | None = None) -> Any:
-        """Return the data of the next signal of this name. At the deadline, raise `WaitTimeout`."""
-        attempt = current_attempt("app.wait_for")
+    async def wait_for(self, name: str, timeout: Duration | None = None, *, returns: Any = None) -> Any:
+        """Return the data of the next signal of this name, as any type that it `returns`.
+
+        At the deadline, raise `WaitTimeout`.
+        """
+        attempt, read = current_attempt("app.wait_for"), hints.reader(returns, f'signal "{name}"')
         ended = await perform(Wait(attempt, "signal", _seconds(timeout), name))
         if ended.status == "timed_out":
             raise WaitTimeout(f'No signal "{name}" came before the deadline.', step_id=attempt.task.step_id)
-        return value_of(ended)
+        return value_of(ended, read)
 
     @on_handlers_loop
     async def approval(
@@ -322,12 +388,12 @@ class Agent(Node):
 
     # Running.
 
-    async def call_local(self, target: str, /, **input: Any) -> Any:
+    async def call_local(self, target: Target, /, **input: Any) -> Any:
         """Run one of this node's capabilities in this process, with no server. Its exceptions arrive as raised."""
         from atfgraph.local.world import World
 
         async with World([self], memory=self.local_memory) as world:
-            return await world.call(self.target_for(target), input)
+            return await world.call(*resolve(target, self.node_id), input)
 
     def run(self, *, capacity: int | None = None, max_waiting: int | None = None) -> None:
         """Serve this node, and its subagents, until SIGTERM or Ctrl-C."""
@@ -336,9 +402,21 @@ class Agent(Node):
         run_workers([self], capacity=capacity, max_waiting=max_waiting)
 
 
-async def traverse(target: str, /, **input: Any) -> Any:
+@overload
+async def traverse(target: str, /, **input: Any) -> Any: ...
+
+
+@overload
+async def traverse(target: Callable[P, Awaitable[T]], /, *args: P.args, **input: P.kwargs) -> T: ...
+
+
+@overload
+async def traverse(target: Callable[P, T], /, *args: P.args, **input: P.kwargs) -> T: ...
+
+
+async def traverse(target: Target, /, *args: Any, **input: Any) -> Any:
     """`traverse` on the agent whose handler is running."""
-    return await current_context().agent.traverse(target, **input)
+    return await current_context().agent.traverse(target, *args, **input)
 
 
 def _seconds(duration: Duration | None) -> float | None:

@@ -2,15 +2,18 @@
 
 import asyncio
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
+
+import msgspec
 
 from atfgraph import tracing
 from atfgraph.attempt.attempt import running
 from atfgraph.attempt.context import waiting
 from atfgraph.attempt.reads import recorded, request_id
-from atfgraph.handle import Handle, hold_for, result_of, until_finished
+from atfgraph.handle import Handle, hold_for, result_json_of, until_finished
+from atfgraph.targets import Target, resolve, result_reader
 from atfgraph.transport.channel import all_items
 from atfgraph.transport.connection import Connection
 from atfgraph.transport.endpoint import Endpoint
@@ -23,6 +26,8 @@ from atfgraph.wire.operations import A, Operation, Q
 from atfgraph.wire.steps import ListRuns, Pruned, Run, Status, Step, Submit
 from atfgraph.wire.usage import Budget
 from atfgraph.wire.waits import Approval, Decide, ListApprovals
+
+T = TypeVar("T")
 
 
 class RunOptions(TypedDict, total=False):
@@ -97,21 +102,74 @@ class Client:
         """Perform any of `atfgraph.wire.operations`."""
         return await self.channel().request(operation, body)
 
-    @recorded
+    @overload
     async def traverse(
-        self, target: str, input: Any = None, timeout: float | None = None, **options: Unpack[RunOptions]
-    ) -> Any:
-        """Start a run and return its result. At `timeout` this raises `WaitTimeout`, and the run carries on."""
-        connection = self.channel()
-        first = connection.request(ops.SUBMIT, _submission(target, input, hold_for(timeout), options))
-        if running.get() is None:
-            return result_of(await until_finished(connection, first, timeout, {}))
-        async with waiting():
-            return result_of(await until_finished(connection, first, timeout, {}))
+        self,
+        target: Target,
+        input: Any = None,
+        timeout: float | None = None,
+        *,
+        returns: type[T],
+        **options: Unpack[RunOptions],
+    ) -> T: ...
 
-    async def submit(self, target: str, input: Any = None, **options: Unpack[RunOptions]) -> Handle:
+    @overload
+    async def traverse(
+        self,
+        target: Callable[..., Awaitable[T]],
+        input: Any = None,
+        timeout: float | None = None,
+        **options: Unpack[RunOptions],
+    ) -> T: ...
+
+    @overload
+    async def traverse(
+        self, target: Callable[..., T], input: Any = None, timeout: float | None = None, **options: Unpack[RunOptions]
+    ) -> T: ...
+
+    @overload
+    async def traverse(
+        self,
+        target: Target,
+        input: Any = None,
+        timeout: float | None = None,
+        *,
+        returns: Any = None,
+        **options: Unpack[RunOptions],
+    ) -> Any: ...
+
+    async def traverse(
+        self,
+        target: Target,
+        input: Any = None,
+        timeout: float | None = None,
+        *,
+        returns: Any = None,
+        **options: Unpack[RunOptions],
+    ) -> Any:
+        """Start a run and return its result. At `timeout` this raises `WaitTimeout`, and the run carries on.
+
+        The result is plain values, unless `target` is a handler or `returns` gives its type.
+        """
+        target, returns = resolve(target, None, returns)
+        read = result_reader(target, returns)
+        return read(await self._traverse(target, input, timeout, read is not payload.decode, options))
+
+    @recorded
+    async def _traverse(
+        self, target: str, input: Any, timeout: float | None, whole: bool, options: RunOptions
+    ) -> msgspec.Raw:
+        connection, request = self.channel(), _submission(target, input, hold_for(timeout), options)
+        request.whole = whole
+        ending = until_finished(connection, connection.request(ops.SUBMIT, request), timeout, {"whole": whole})
+        if running.get() is None:
+            return result_json_of(await ending)
+        async with waiting():
+            return result_json_of(await ending)
+
+    async def submit(self, target: Target, input: Any = None, **options: Unpack[RunOptions]) -> Handle:
         """Start a run. When this returns, the run is stored and will reach an outcome."""
-        return self.handle(await self._submit(target, input, options))
+        return self.handle(await self._submit(resolve(target)[0], input, options))
 
     @recorded
     async def _submit(self, target: str, input: Any, options: RunOptions) -> str:
@@ -160,6 +218,6 @@ class Client:
 
 
 def _submission(target: str, input: Any, wait: float, options: Mapping[str, Any]) -> Submit:
-    body = payload.encode({} if input is None else input, "input")
+    body = payload.write({} if input is None else input, "input", repeatable=bool(options.get("idempotency_key")))
     trace = tracing.submitted(target) if tracing.is_on() else None
     return Submit(target, body, trace=trace, request_id=request_id(), wait=wait, **options)

@@ -6,6 +6,7 @@ become the start of its tape.
 """
 
 import dataclasses
+import json
 from collections import Counter
 from collections.abc import Callable
 from functools import cache, partial
@@ -29,7 +30,7 @@ from atfgraph.effects.once import Once
 from atfgraph.effects.progress import ProgressReport
 from atfgraph.effects.usage import OutsideUsage
 from atfgraph.effects.wait import Wait
-from atfgraph.errors import InvalidPayload, WaitTimeout
+from atfgraph.errors import WaitTimeout
 from atfgraph.handle import SentSignal
 from atfgraph.replay.entries import Called, Delivered
 from atfgraph.replay.history import History
@@ -40,7 +41,26 @@ from atfgraph.wire.ids import derived_id
 from atfgraph.wire.waits import Child
 
 _SORTED = payload.AS_MSGSPEC | orjson.OPT_SORT_KEYS
-_builtin = partial(payload.builtin, order="deterministic")
+
+
+def _plain(value: Any) -> Any:
+    """What was written then of a value that msgspec does not know."""
+    if hasattr(value, "model_dump") and not isinstance(value, type):
+        return value.model_dump(mode="json", by_alias=True)
+    if isinstance(value, msgspec.Raw):
+        return msgspec.json.decode(value)
+    for kind in (str, int, float):
+        if isinstance(value, kind):
+            return kind(value)
+    raise TypeError
+
+
+_builtin = partial(msgspec.to_builtins, enc_hook=_plain, order="deterministic")
+
+
+def took_text_as_bytes(attempt: Attempt) -> bool:
+    """Its input was not written as base64, and its calls are named by the bytes that it got then."""
+    return attempt.stored.format == 1
 
 
 def adopt(attempt: Attempt) -> None:
@@ -242,8 +262,10 @@ def _likeness(value: Any) -> bytes:
     except TypeError:  # An integer past 64 bits, or something that only a serialiser of the user's can write.
         pass
     try:
-        return payload.canonical(payload.encode(value, "value"))
-    except InvalidPayload:
+        text = msgspec.json.encode(value, enc_hook=_plain)
+        json.dumps(msgspec.to_builtins(value, enc_hook=_plain, str_keys=True), allow_nan=False)
+        return msgspec.json.encode(msgspec.json.decode(text), order="sorted")
+    except (TypeError, ValueError, RecursionError):
         return type(value).__qualname__.encode()
 
 

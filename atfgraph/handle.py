@@ -3,8 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextvars import Context
-from typing import Any
+from typing import Any, TypeVar, overload
 
+import msgspec
+
+from atfgraph import hints
 from atfgraph.attempt.attempt import Attempt, running
 from atfgraph.attempt.context import on_handlers_loop, waiting
 from atfgraph.attempt.effect import Effect, perform
@@ -33,6 +36,8 @@ from atfgraph.wire.steps import (
 from atfgraph.wire.usage import Usage
 from atfgraph.wire.waits import Signal
 
+T = TypeVar("T")
+
 HOLD_SECONDS = 60.0  # How long one request waits at the server before it is made again.
 _GRACE_SECONDS = 0.5  # Past a timeout, for the server to say which step it was and why it waits.
 _ENDINGS = {"failed": TraversalFailed, "cancelled": TraversalCancelled, "timed_out": TraversalTimedOut}
@@ -43,9 +48,13 @@ def hold_for(timeout: float | None) -> float:
 
 
 def result_of(step: Step) -> Any:
+    return payload.decode(result_json_of(step))
+
+
+def result_json_of(step: Step) -> msgspec.Raw:
     """Return a finished step's result, or raise what it ended with."""
     if step.status == "completed":
-        return payload.decode(step.result_json)
+        return step.result_json
     error = step.error or StepError(step.status)
     detail = f"failed with {error.code}" if step.status == "failed" else f"ended as {step.status}"
     raise _ENDINGS[step.status](
@@ -60,13 +69,16 @@ def result_of(step: Step) -> Any:
 
 
 async def until_finished(
-    channel: Channel, first: asyncio.Future[Step], timeout: float | None, authority: dict[str, Any]
+    channel: Channel, first: asyncio.Future[Step], timeout: float | None, asked: dict[str, Any]
 ) -> Step:
-    """Wait for the reply to a request that was held for `hold_for(timeout)`, and keep asking until the step ends."""
+    """Wait for the reply to a request that was held for `hold_for(timeout)`, and keep asking until the step ends.
+
+    `asked` has the other fields of those requests.
+    """
     if timeout is None:
         step = await first
         while step.status not in TERMINAL:
-            step = await channel.request(ops.GET_STEP, GetStep(step.id, wait=HOLD_SECONDS, **authority))
+            step = await channel.request(ops.GET_STEP, GetStep(step.id, wait=HOLD_SECONDS, **asked))
         return step
     loop = asyncio.get_running_loop()
     deadline, seen = loop.time() + timeout, None
@@ -74,7 +86,7 @@ async def until_finished(
         async with asyncio.timeout_at(deadline + _GRACE_SECONDS):
             seen = await first
             while seen.status not in TERMINAL and (left := deadline - loop.time()) > 0.01:
-                seen = await channel.request(ops.GET_STEP, GetStep(seen.id, wait=hold_for(left), **authority))
+                seen = await channel.request(ops.GET_STEP, GetStep(seen.id, wait=hold_for(left), **asked))
     except TimeoutError:
         pass
     if seen is None:
@@ -130,16 +142,27 @@ class Handle:
         """Return the step as it stands."""
         return await self._channel().request(ops.GET_STEP, GetStep(self.id, **self._authority))
 
-    @recorded
-    async def result(self, timeout: float | None = None) -> Any:
-        """Wait for the result. At `timeout` this raises `WaitTimeout`, and the step carries on."""
-        async with waiting():
-            return result_of(await self._finished(timeout))
+    @overload
+    async def result(self, timeout: float | None = None, *, returns: type[T]) -> T: ...
 
-    async def _finished(self, timeout: float | None) -> Step:
+    @overload
+    async def result(self, timeout: float | None = None, *, returns: Any = None) -> Any: ...
+
+    async def result(self, timeout: float | None = None, *, returns: Any = None) -> Any:
+        """Wait for the result. At `timeout` this raises `WaitTimeout`, and the step carries on.
+
+        It is plain values or, given the type that the step `returns`, one of that, with its secrets whole.
+        """
+        read = hints.reader(returns, f"result of step {self.id}")
+        return read(await self._result(timeout, read is not payload.decode))
+
+    @recorded
+    async def _result(self, timeout: float | None, whole: bool) -> msgspec.Raw:
         channel = self._channel()
-        first = channel.request(ops.GET_STEP, GetStep(self.id, wait=hold_for(timeout), **self._authority))
-        return await until_finished(channel, first, timeout, self._authority)
+        asked: dict[str, Any] = self._authority | {"whole": whole}
+        async with waiting():
+            first = channel.request(ops.GET_STEP, GetStep(self.id, wait=hold_for(timeout), **asked))
+            return result_json_of(await until_finished(channel, first, timeout, asked))
 
     def events(self, after: int = 0, *, subtree: bool = False) -> AsyncIterator[Event]:
         """Yield each event after the sequence number `after`, once, up to the terminal one.
@@ -200,7 +223,7 @@ class Handle:
     @on_handlers_loop
     async def signal(self, name: str, data: Any = None) -> None:
         """Send a signal, which is kept until `app.wait_for(name)` takes it."""
-        request = Signal(self.id, name=name, data=payload.encode(data, "signal"), key=new_id(), **self._authority)
+        request = Signal(self.id, name=name, data=payload.write(data, "signal"), key=new_id(), **self._authority)
         if (attempt := running.get()) and not attempt.is_over:
             await perform(SentSignal(attempt, self._channel(), request, data))
         else:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import msgspec
 
+from atfgraph.callables import description_of, name_of, open_parameters, source_of
 from atfgraph.errors import AtfgraphError
 from atfgraph.guardrails import Guardrail
 from atfgraph.wire.fields import NAME_PATTERN
@@ -16,7 +17,7 @@ from atfgraph.wire.nodes import Definition, Kind, Options
 from atfgraph.wire.usage import Budget
 
 if TYPE_CHECKING:
-    from atfgraph.signature import Signature
+    from atfgraph.hints.signature import Signature
 
 
 class HandlerOptions(TypedDict, total=False):
@@ -54,28 +55,45 @@ class Handler:
         self, function: Callable[..., Any], kind: Kind, local_names: Mapping[str, Any], **given: Unpack[HandlerOptions]
     ) -> None:
         rest: dict[str, Any] = dict(given)
-        self.function = function
+        self.function, self.source = function, source_of(function)
         self.kind = kind
-        self.name = checked_name(rest.pop("name", getattr(function, "__name__", None)), "a capability's name")
-        self.description: str = rest.pop("description", None) or inspect.getdoc(function) or ""
+        self.name = checked_name(rest.pop("name", name_of(function)), "a capability's name")
+        self.description: str = rest.pop("description", None) or description_of(function)
         self.tags = list(rest.pop("tags", ()))
         retry_on = rest.pop("retry_on", ())
         self.retry_on: tuple[type[BaseException], ...] = (retry_on,) if isinstance(retry_on, type) else tuple(retry_on)
         self.guardrails: list[Guardrail | str | Callable[..., Any]] = list(rest.pop("guardrails", ()))
-        self.is_async = inspect.iscoroutinefunction(function)
-        self.package = str(getattr(function, "__module__", "")).partition(".")[0]
+        self.is_async = inspect.iscoroutinefunction(self.source)
+        self.package = str(getattr(self.source, "__module__", "")).partition(".")[0]
         self._local_names = local_names
         self.counts_children = "timeout_seconds" in rest  # The default counts only the handler's own time.
         try:
             self.options = msgspec.convert(msgspec.to_builtins(rest), Options)
         except (msgspec.ValidationError, TypeError) as error:
             raise AtfgraphError(f"An option of {self.name} is wrong: {error}.", code="bad_option") from None
+        self._check_function()
         self._check_options()
+
+    def _check_function(self) -> None:
+        if inspect.isgeneratorfunction(self.source) or inspect.isasyncgenfunction(self.source):
+            message = f"{self.name} is a generator. Return a list, and report on the way with app.progress."
+            raise AtfgraphError(message, code="bad_handler")
+        owner = getattr(self.source, "__qualname__", "").rpartition(".")[0]
+        if owner and not owner.endswith("<locals>") and self.positional_names[:1] in (["self"], ["cls"]):
+            raise AtfgraphError(
+                f"{self.name} is a method of {owner} with no instance. "
+                f"Make one, and declare its method: app.skill(instance.{name_of(self.function)}).",
+                code="bad_handler",
+            )
+
+    @cached_property
+    def positional_names(self) -> list[str]:
+        return [each.name for each in open_parameters(self.function) if each.kind is each.POSITIONAL_OR_KEYWORD]
 
     def _check_options(self) -> None:
         options = self.options
         if field := options.concurrency_key:
-            parameters = inspect.signature(self.function).parameters
+            parameters = {each.name: each for each in open_parameters(self.function)}
             takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
             if options.concurrency is None or not (takes_any or field in parameters):
                 message = f"The concurrency_key of {self.name} must name one of its parameters, and needs concurrency=."
@@ -88,7 +106,7 @@ class Handler:
     @cached_property
     def signature(self) -> "Signature":
         """Read late: hints may name what is defined further down, and Pydantic is slow to import."""
-        from atfgraph.signature import Signature
+        from atfgraph.hints.signature import Signature
 
         return Signature(self.function, self._local_names)
 

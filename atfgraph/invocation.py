@@ -19,7 +19,7 @@ def program_for(node: Node, target: str) -> Program:
     handler = node.handlers.get(target.partition(".")[2])
     if handler is None:
         return Program(node, _run)
-    function = handler.function
+    function = handler.source
     return Program(
         node, _run, function, handler.package, handler.retry_on, handler.counts_children, not handler.is_async
     )
@@ -46,14 +46,14 @@ async def _invoke(attempt: Attempt) -> msgspec.Raw:
         if any(guardrail.applies_to("output") for guardrail in guardrails):
             releases = []
     held.set(releases)
-    arguments = handler.signature.arguments(task.target, task.input)
+    arguments = handler.signature.arguments(task.target, task.input, converts=not format1.took_text_as_bytes(attempt))
     if handler.is_async:
         value = await handler.function(**arguments)
     else:
         value = await attempt.host.threads.run(functools.partial(handler.function, **arguments))
         if inspect.isawaitable(value):  # An async handler under a decorator that is not.
             value = await value
-    result = payload.encode(value, "result")
+    result = payload.write(value, "result")
     if releases is not None:
         await enforce(guardrails, "output", payload.decode(result), current_context())
         for release in releases:

@@ -9,6 +9,7 @@ from contextlib import AbstractAsyncContextManager
 from functools import cached_property
 from typing import Any, Self, TypeVar, Unpack, overload
 
+from atfgraph import targets
 from atfgraph.client import Client
 from atfgraph.delegation.brief import Brief
 from atfgraph.errors import AtfgraphError, NotFound
@@ -66,6 +67,7 @@ class Node:
         self.server = server
         self.api_key = api_key
         self.handlers: dict[str, Handler] = {}
+        self._declarations: list[targets.Declarations] = []
         self.guardrails: dict[str, Guardrail] = {}
         self.skill = _Declare(self, "skill")
         self.traversal = _Declare(self, "traversal")
@@ -84,6 +86,7 @@ class Node:
                 code="bad_name",
             )
         self.handlers[handler.name] = handler
+        self._declarations.append(targets.declare(self.target_for(handler.name), handler))
 
     def handler_for(self, target: str) -> Handler:
         name = target.partition(".")[2]
@@ -94,7 +97,7 @@ class Node:
         raise NotFound(f'Node "{self.node_id}" has no capability "{name}".{hint}', code="unknown_target")
 
     def target_for(self, target: str) -> str:
-        return target if "." in target else f"{self.node_id}.{target}"
+        return targets.in_full(target, self.node_id)
 
     @cached_property
     def client(self) -> Client:

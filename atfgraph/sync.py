@@ -2,10 +2,11 @@
 
 import functools
 import weakref
-from collections.abc import Callable, Coroutine, Iterator
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
 from atfgraph import blocking, client, handle
+from atfgraph.targets import Target
 from atfgraph.wire.operations import A, Operation, Q
 from atfgraph.wire.steps import Event
 
@@ -45,7 +46,6 @@ class Handle:
         return repr(self._inner)
 
     get = _blocking(handle.Handle.get)
-    result = _blocking(handle.Handle.result)
     event_log = _blocking(handle.Handle.event_log)
     path = _blocking(handle.Handle.path)
     usage = _blocking(handle.Handle.usage)
@@ -53,6 +53,16 @@ class Handle:
     signal = _blocking(handle.Handle.signal)
     cancel = _blocking(handle.Handle.cancel)
     retry = _starting(handle.Handle.retry)
+
+    @overload
+    def result(self, timeout: float | None = None, *, returns: type[T]) -> T: ...
+
+    @overload
+    def result(self, timeout: float | None = None, *, returns: Any = None) -> Any: ...
+
+    def result(self, timeout: float | None = None, *, returns: Any = None) -> Any:
+        """Wait for the result: plain values, or one of the type that the step `returns`."""
+        return self._caller.wait(self._inner.result(timeout, returns=returns))
 
     def events(self, after: int = 0, *, subtree: bool = False) -> Iterator[Event]:
         """Yield each event after the sequence number `after`, once, up to the terminal one."""
@@ -94,7 +104,6 @@ class Client:
     def close(self) -> None:
         self._caller.wait_on_each(self._inner.close)
 
-    traverse = _blocking(client.Client.traverse)
     submit = _starting(client.Client.submit)
     get = _blocking(client.Client.get)
     runs = _blocking(client.Client.runs)
@@ -103,6 +112,58 @@ class Client:
     decide = _blocking(client.Client.decide)
     turns = _blocking(client.Client.turns)
     delete_session = _blocking(client.Client.delete_session)
+
+    @overload
+    def traverse(
+        self,
+        target: Target,
+        input: Any = None,
+        timeout: float | None = None,
+        *,
+        returns: type[T],
+        **options: Unpack[client.RunOptions],
+    ) -> T: ...
+
+    @overload
+    def traverse(
+        self,
+        target: Callable[..., Awaitable[T]],
+        input: Any = None,
+        timeout: float | None = None,
+        **options: Unpack[client.RunOptions],
+    ) -> T: ...
+
+    @overload
+    def traverse(
+        self,
+        target: Callable[..., T],
+        input: Any = None,
+        timeout: float | None = None,
+        **options: Unpack[client.RunOptions],
+    ) -> T: ...
+
+    @overload
+    def traverse(
+        self,
+        target: Target,
+        input: Any = None,
+        timeout: float | None = None,
+        *,
+        returns: Any = None,
+        **options: Unpack[client.RunOptions],
+    ) -> Any: ...
+
+    def traverse(
+        self,
+        target: Target,
+        input: Any = None,
+        timeout: float | None = None,
+        *,
+        returns: Any = None,
+        **options: Unpack[client.RunOptions],
+    ) -> Any:
+        """Start a run and return its result: plain values, unless `target` is a handler or `returns` gives its type."""
+        return self._caller.wait(self._inner.traverse(target, input, timeout, returns=returns, **options))
 
     def handle(self, step_id: str) -> Handle:
         return Handle(self._inner.handle(step_id), self._caller)

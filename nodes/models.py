@@ -28,6 +28,8 @@ class Node(models.Model):
 
 
 class Capability(models.Model):
+    RETIRED = " retired "  # In the name of a replaced definition, kept because it says where its steps have secrets.
+
     node = models.ForeignKey(Node, models.CASCADE, related_name="capabilities")
     name = models.TextField()
     definition = models.TextField(help_text="As JSON text, since jsonb would reorder a schema's properties.")

@@ -1,5 +1,6 @@
 """Store what a worker says that it serves."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 
 import msgspec
@@ -8,6 +9,9 @@ from django.db import transaction
 from django.db.models import DateTimeField, Func
 
 from atfgraph.errors import AccessDenied, APIError, ConflictError
+from atfgraph.wire.ids import derived_id
+from atfgraph.wire.nodes import Definition
+from atfgraph.wire.secrets import Secrets
 from atfgraph.wire.workers import Registered, RegisterWorker
 from nodes.models import Capability, Node, Schedule, WakeHook, Worker
 from nodes.registry import version_order
@@ -29,11 +33,13 @@ def register_worker(principal: Principal, request: RegisterWorker) -> Registered
         Revision.bump("nodes")
     # This also locks the node's row, so that workers that start together register one after another.
     node, _ = Node.objects.update_or_create(label=request.node, version=request.version)
-    if dict(node.capabilities.values_list("name", "definition")) != definitions:
+    offered = node.capabilities.exclude(name__contains=Capability.RETIRED)
+    if (before := dict(offered.values_list("name", "definition"))) != definitions:
         # The newest registration stands, as it must after each edit. Steps keep the options that they began with.
-        node.capabilities.all().delete()
+        offered.delete()
+        rows = definitions | _retired(text for name, text in before.items() if definitions.get(name) != text)
         Capability.objects.bulk_create(
-            Capability(node=node, name=name, definition=definition) for name, definition in definitions.items()
+            (Capability(node=node, name=name, definition=text) for name, text in rows.items()), ignore_conflicts=True
         )
         Revision.bump("nodes")
     if _is_newest(node):
@@ -51,6 +57,17 @@ def register_worker(principal: Principal, request: RegisterWorker) -> Registered
     if any(getattr(worker, name) != value for name, value in fixed.items()):
         raise ConflictError("Another worker has that id. Use a new one for each process.", code="worker_id_taken")
     return Registered(settings.LEASE_SECONDS)
+
+
+def _retired(replaced: Iterable[str]) -> dict[str, str]:
+    """An edit that renames a field, or drops its handler, must not uncover the secrets of the steps before it."""
+    kept = {}
+    for text in replaced:
+        definition = msgspec.json.decode(text, type=Definition)
+        if any(Secrets.of([definition])):
+            schemas = msgspec.json.encode([definition.input_schema, definition.output_schema]).decode()
+            kept[definition.name + Capability.RETIRED + derived_id("schemas", schemas)] = text
+    return kept
 
 
 def _is_newest(node: Node) -> bool:

@@ -12,6 +12,7 @@ from packaging.version import InvalidVersion, Version
 
 from atfgraph.errors import NotFound
 from atfgraph.wire import nodes as wire
+from atfgraph.wire.secrets import NO_SECRETS, Secrets
 from nodes.models import Capability, Node, Pause, WakeHook, Worker
 
 
@@ -59,6 +60,7 @@ class Registry:
         self.woken_lanes: dict[str, str] = {}  # Those that a ping brings a worker to, with their node.
         self.unregistered: list[str] = []  # Nodes that have a wake URL, and must be woken to say what they offer.
         self._routes: dict[str, list[Route]] = {}  # Highest version first.
+        self._secrets: dict[str, Secrets] = {}
         self.live_lanes: frozenset[str] = frozenset()
         self._live: Counter[tuple[str, str]] = Counter()
 
@@ -69,12 +71,19 @@ class Registry:
         self.unregistered = list(hooks - latest.keys())
         routes: dict[str, list[Route]] = {}
         pauses = list(Pause.objects.values_list("target", flat=True))
-        for node, version, text in Capability.objects.values_list("node__label", "node__version", "definition"):
+        declared: dict[str, list[wire.Definition]] = {}
+        for node, version, name, text in Capability.objects.values_list(
+            "node__label", "node__version", "name", "definition"
+        ):
             definition = msgspec.json.decode(text, type=wire.Definition)
             target = f"{node}.{definition.name}"
+            declared.setdefault(target, []).append(definition)
+            if Capability.RETIRED in name:
+                continue
             is_paused = any(fnmatchcase(target, pause) for pause in pauses)
             route = Route(target, version, node, lane_of(node, version), definition, is_paused)
             routes.setdefault(target, []).append(route)
+        self._secrets = {target: found for target, each in declared.items() if any(found := Secrets.of(each))}
         self._routes = {
             target: sorted(routes[target], key=lambda route: version_order(route.version), reverse=True)
             for target in sorted(routes)
@@ -89,6 +98,10 @@ class Registry:
 
     def live_workers(self, target: str, version: str) -> int:
         return self._live[target, lane_of(target.partition(".")[0], version)]
+
+    def secrets(self, target: str) -> Secrets:
+        """Return the fields that any version of the target marks as secret, or ever has."""
+        return self._secrets.get(target, NO_SECRETS)
 
     def routes(self, pattern: str = "*") -> Iterator[Route]:
         for target, versions in self._routes.items():

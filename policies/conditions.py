@@ -4,15 +4,16 @@ import contextlib
 import json
 import math
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
 
 from pydantic import TypeAdapter
 
+from atfgraph.wire.schemas import Schema, alternatives
+
 Fits = Callable[[Any], bool]
-Schema = dict[str, Any]
 
 # By a schema's format or type: what else a worker takes in more than one spelling.
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
@@ -79,20 +80,11 @@ class _Reader:
     def __init__(self, root: Schema, fits: Callable[[Any, Schema], bool], watched: str) -> None:
         self._root, self._fits, self._watched = root, fits, watched
 
-    def _alternatives(self, schema: Any) -> Iterator[Schema]:
-        if isinstance(schema, dict):
-            yield schema
-            if reference := schema.get("$ref"):
-                yield from self._alternatives(self._root.get("$defs", {}).get(reference.rpartition("/")[2]))
-            for keyword in ("anyOf", "oneOf", "allOf"):
-                for branch in schema.get(keyword, ()):
-                    yield from self._alternatives(branch)
-
     def read(self, value: Any, schema: Any, as_numbers: bool) -> Any:
-        alternatives = list(self._alternatives(schema))
+        choices = alternatives(schema, self._root)
         if isinstance(value, str):
-            return _read_text(value, alternatives, as_numbers)
-        for each in alternatives if isinstance(value, dict | list) else ():
+            return _read_text(value, choices, as_numbers)
+        for each in choices if isinstance(value, dict | list) else ():
             if each.get("type") == "object" and isinstance(value, dict) and self._fits(value, each):
                 return self._read_object(value, each, as_numbers)
             if each.get("type") == "array" and isinstance(value, list) and self._fits(value, each):
@@ -123,7 +115,7 @@ class _Converter(_Reader):
 
     def read(self, value: Any, schema: Any, as_numbers: bool) -> Any:
         value = super().read(value, schema, as_numbers)
-        for each in self._alternatives(schema):
+        for each in alternatives(schema, self._root):
             if convert := _CONVERTERS.get(str(each.get("format", each.get("type")))):
                 with contextlib.suppress(ValueError):
                     value = convert(value)
@@ -135,12 +127,12 @@ class _Converter(_Reader):
         return int(value) if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()) else value
 
 
-def _read_text(text: str, alternatives: list[Schema], as_numbers: bool) -> Any:
+def _read_text(text: str, choices: list[Schema], as_numbers: bool) -> Any:
     """A decimal may travel as text, and a UUID in either case."""
     with contextlib.suppress(ValueError):
-        if any(each.get("format", "").startswith("uuid") for each in alternatives):
+        if any(each.get("format", "").startswith("uuid") for each in choices):
             return str(uuid.UUID(text))
-        if as_numbers and any(each.get("type") in ("number", "integer") for each in alternatives):
+        if as_numbers and any(each.get("type") in ("number", "integer") for each in choices):
             number = float(text)
             if not math.isfinite(number):  # A schema would take it for null.
                 raise UnclearInput("a number is NaN, or too large to judge")

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from policies.conditions import Schema
+from atfgraph.wire.schemas import Schema
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 _EXAMPLE = {"amount": {"maximum": 100}}

@@ -109,7 +109,7 @@ class Conversation:
     async def _answers(self, calls: list[ToolCall], errors: dict[int, str]) -> list[str]:
         """A tool that is in `errors` is not called again, and one that fails is added."""
         answers = [""] * len(calls)
-        tools: dict[int, Call] = {}
+        tools: dict[int, tuple[Function, Call]] = {}
         subagents: dict[int, tuple[Function, Call]] = {}
         for place, asked in enumerate(calls):
             try:
@@ -120,15 +120,16 @@ class Conversation:
                 if function.is_subagent:
                     subagents[place] = function, call
                 else:
-                    tools[place] = call
+                    tools[place] = function, call
 
         async def use(place: int) -> None:
+            function, call = tools[place]
             if self._attempt and place in errors:
-                await perform(Skipped(ChildCall(self._attempt, *tools[place])))
+                await perform(Skipped(ChildCall(self._attempt, *call)))
                 answers[place] = errors[place]
                 return
             try:
-                answers[place] = as_text(await self._agent.call_with(*tools[place]))
+                answers[place] = as_text(function.secrets.hide(await self._agent.call_with(*call)))
             except _TOOL_ERRORS as error:
                 if error.code == BudgetExceeded.code:
                     raise

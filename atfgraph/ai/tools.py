@@ -12,7 +12,9 @@ import msgspec
 from atfgraph.effects.join import Call
 from atfgraph.errors import AccessDenied, AtfgraphError
 from atfgraph.model import ToolCall
+from atfgraph.wire import payload
 from atfgraph.wire.nodes import Capability
+from atfgraph.wire.secrets import NOWHERE, Places
 
 if TYPE_CHECKING:
     from jsonschema_rs import Validator
@@ -59,6 +61,7 @@ class Function:
     tags: Sequence[str] = ()
     is_subagent: bool = False
     refusal: str | None = None  # Why it may not be called.
+    secrets: Places = NOWHERE  # In its result.
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
@@ -104,6 +107,8 @@ def function_name(target: str) -> str:
 
 
 def as_text(value: Any) -> str:
+    """Secrets are masked: a model's provider would see them, and its replies are recorded for people to read."""
+    value = payload.builtin(value)
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
@@ -139,7 +144,16 @@ async def look_up(agent: Caller, tool: Tool | Capability | str, version: str | N
         for bound in tool.bind.keys() - found.input_schema.get("properties", {}).keys():
             raise AtfgraphError(f"{target} has no parameter {bound} to bind.", code="bad_option")
     description = tool.description or found.description
-    return Function(name, target, description, found.input_schema, tool.bind, version, found.tags)
+    return Function(
+        name,
+        target,
+        description,
+        found.input_schema,
+        tool.bind,
+        version,
+        found.tags,
+        secrets=Places([found.output_schema]),
+    )
 
 
 class Toolbox:

@@ -106,7 +106,7 @@ def check(
     input = read_object(given, "--in")
     verdict = with_client(
         lambda client: client.request(
-            ops.CHECK_POLICY, CheckPolicy(caller, target, payload.encode(input, "input"), hypothetical=True)
+            ops.CHECK_POLICY, CheckPolicy(caller, target, payload.write(input, "input"), hypothetical=True)
         )
     )
     limits = f"Rate policies: {', '.join(verdict.rate_policies)}." if verdict.rate_policies else None

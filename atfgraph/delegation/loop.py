@@ -57,9 +57,8 @@ async def run(user_message: str, asked_by: Annotated[tuple[str, ...], _Unlisted(
         )
         answers = []
         for (function, _), outcome in zip(asked, joined.outcomes, strict=True):
-            said = (
-                outcome.result.get("final_text", outcome.result) if isinstance(outcome.result, dict) else outcome.result
-            )
+            result = function.secrets.hide(outcome.result)
+            said = result.get("final_text", result) if isinstance(result, dict) else result
             text = as_text(said) if outcome.status == "completed" else None
             # Without its traceback, which is not for whoever gets this agent's result.
             error = outcome.error and StepError(outcome.error.code, outcome.error.message[:300])
@@ -115,7 +114,13 @@ async def _history(agent: Node) -> list[Message]:
 
 async def _toolbox(agent: Any, chain: list[str]) -> Toolbox:
     functions = [
-        Function(handler.name, agent.target_for(handler.name), handler.description, handler.signature.input_schema())
+        Function(
+            handler.name,
+            agent.target_for(handler.name),
+            handler.description,
+            handler.signature.input_schema(),
+            secrets=handler.signature.secrets.result,
+        )
         for handler in agent.handlers.values()
         if handler.kind == "skill"
     ]

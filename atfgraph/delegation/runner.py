@@ -71,7 +71,7 @@ def _version_of(lead: Agent, caller: str) -> str:
         digest.update(msgspec.json.encode(agent.definitions()))
         for handler in agent.handlers.values():
             with contextlib.suppress(OSError, TypeError):  # Not every function has source.
-                digest.update(inspect.getsource(handler.function).encode())
+                digest.update(inspect.getsource(handler.source).encode())
     return f"0.dev0+{digest.hexdigest()}"
 
 

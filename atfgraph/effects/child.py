@@ -10,7 +10,8 @@ from atfgraph.attempt.attempt import Attempt, ChildWait
 from atfgraph.attempt.context import on_handlers_loop
 from atfgraph.attempt.divergence import shown
 from atfgraph.attempt.effect import Effect, perform
-from atfgraph.handle import HOLD_SECONDS, Handle, result_of, still_running
+from atfgraph.handle import HOLD_SECONDS, Handle, result_json_of, still_running
+from atfgraph.hints import Read
 from atfgraph.replay.content import content_of
 from atfgraph.wire import operations as ops
 from atfgraph.wire import payload
@@ -34,9 +35,13 @@ class Completed(NamedTuple):
 Ended = Step | Completed
 
 
-def value_of(ended: Ended) -> Any:
+def value_of(ended: Ended, read: Read = payload.decode) -> Any:
     """Return a child's result, or raise what it ended with."""
-    return ended.result if isinstance(ended, Completed) else result_of(ended)
+    return read(_json_of(ended))
+
+
+def _json_of(ended: Ended) -> msgspec.Raw:
+    return msgspec.Raw(ended.result_json) if isinstance(ended, Completed) else result_json_of(ended)
 
 
 class Awaited(Effect):
@@ -110,7 +115,7 @@ class ChildCall(Awaited):
         self.input = input = {} if input is None else input
         task = attempt.task
         trace = tracing.traceparent() if tracing.is_on() else task.trace  # A node that does not trace leaves no gap.
-        body = payload.encode(input, "input")
+        body = payload.write(input, "input")
         self.request = SubmitChild(task.step_id, task.lease_token, "", target, body, version, trace=trace)
         if name is None:
             super().__init__(attempt, "child", target, target.encode(), (version or "").encode(), content_of(input))
@@ -177,14 +182,14 @@ class ChildHandle(Handle):
         self._attempt, self._key = attempt, key
 
     @on_handlers_loop
-    async def result(self, timeout: float | None = None) -> Any:
+    async def _result(self, timeout: float | None, whole: bool) -> msgspec.Raw:
         if timeout is None or timeout > 0:
             try:
                 async with asyncio.timeout(timeout) as limit:
-                    return value_of(await perform(ChildResult(self._attempt, self.id, self._key)))
+                    return _json_of(await perform(ChildResult(self._attempt, self.id, self._key)))
             except TimeoutError:
                 if not limit.expired():
                     raise
         if (step := await self.get()).is_finished:
-            return result_of(step)
+            return result_json_of(step)
         raise still_running(step, timeout or 0)

@@ -19,6 +19,7 @@ from atfgraph.errors import APIError, BudgetExceeded, ConflictError
 from atfgraph.handle import HOLD_SECONDS, until_finished
 from atfgraph.joins.policy import BadJoin, JoinPolicy
 from atfgraph.joins.race import Race
+from atfgraph.targets import resolve
 from atfgraph.wire import operations as ops
 from atfgraph.wire import payload
 from atfgraph.wire.ids import new_id
@@ -33,12 +34,11 @@ class Call(NamedTuple):
     version: str | None = None
 
     @classmethod
-    def of(cls, given: Any) -> "Call":
-        match given:
-            case str():
-                return cls(given)
-            case [str(target), *rest] if len(rest) <= 2:
-                return cls(target, *rest)
+    def of(cls, given: Any, node: str) -> "Call":
+        """`node` is the one that makes the call."""
+        match [given] if isinstance(given, str) else given:
+            case [target, *rest] if len(rest) <= 2 and (isinstance(target, str) or callable(target)):
+                return cls(resolve(target, node)[0], *rest)
         raise BadJoin(
             f"A join makes its calls itself, so each is (target, input), not this {type(given).__name__}. "
             "To wait for calls that you make, use asyncio.gather."
@@ -92,7 +92,7 @@ async def _of_runs(
     timeout: float | None,
 ) -> StepError | None:
     requests = [
-        Submit(call.target, payload.encode(call.input or {}, "input"), call.version, request_id=new_id())
+        Submit(call.target, payload.write(call.input or {}, "input"), call.version, request_id=new_id())
         for call in calls
     ]
 

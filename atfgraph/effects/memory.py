@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from atfgraph import hints
 from atfgraph.attempt.attempt import Attempt
 from atfgraph.attempt.context import current_attempt, on_handlers_loop
 from atfgraph.attempt.effect import Effect, perform
@@ -82,14 +83,16 @@ class MemoryScope:
         self._scope: Scope = scope
         self._shared = shared
 
-    async def get(self, key: str, default: Any = None) -> Any:
-        entry = await self.entry(key)
+    async def get(self, key: str, default: Any = None, *, returns: Any = None) -> Any:
+        """Return plain values or, given the type that the item `returns`, one of that."""
+        entry = await self.entry(key, returns=returns)
         return entry.value if entry.version else default
 
-    async def entry(self, key: str) -> Entry:
+    async def entry(self, key: str, *, returns: Any = None) -> Entry:
         """Return the value with its version, for `if_version`."""
+        read = hints.reader(returns, f'item "{key}"')
         reply = await self._use("get", key)
-        return Entry(payload.decode(reply.value), reply.version)
+        return Entry(read(reply.value) if reply.version else None, reply.version)
 
     async def set(self, key: str, value: Any, *, ttl: float | None = None, if_version: int | None = None) -> int:
         """Return the new version. With `if_version`, raise `ConflictError` unless the item is at that version."""
@@ -122,7 +125,7 @@ class MemoryScope:
     async def _use(
         self, action: Action, key: str, value: Any = None, ttl: float | None = None, if_version: int | None = None
     ) -> Remembered:
-        attempt, body = current_attempt("Memory"), payload.encode(value, "value")
+        attempt, body = current_attempt("Memory"), payload.write(value, "value")
         task = attempt.task
         request = UseMemory(
             task.step_id, task.lease_token, None, self._scope, key, action, self._shared, body, ttl, if_version

@@ -10,7 +10,10 @@ import msgspec
 
 from atfgraph.attempt.attempt import Attempt
 from atfgraph.attempt.effect import Body
+from atfgraph.callables import name_of, source_of
 from atfgraph.effects.closure import Closures
+from atfgraph.replay.content import content_of
+from atfgraph.replay.keys import digest
 from atfgraph.wire import payload
 
 
@@ -65,6 +68,14 @@ class Once(Body):
         return value
 
 
+def name_for(function: Callable[..., Any]) -> str:
+    """Lambdas share one name, so each is known by the names and constants in it."""
+    name = name_of(function)
+    if name == "<lambda>" and (code := getattr(source_of(function), "__code__", None)):
+        return f"lambda {digest(content_of([code.co_names, code.co_consts]))[:8]}"
+    return name
+
+
 async def computed(name: str, call: Callable[[], Any], in_thread: Callable[..., Any] | None = None) -> msgspec.Raw:
     value = await in_thread(call) if in_thread else call()
-    return payload.encode(await value if inspect.isawaitable(value) else value, f'value of once("{name}")')
+    return payload.write(await value if inspect.isawaitable(value) else value, f'value of once("{name}")')

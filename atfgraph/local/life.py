@@ -99,7 +99,9 @@ class Life:
         step = self.steps[step_id] = LocalStep(facts, derived_id(parent.key, key) if parent else step_id, input)
         if parent:
             parent.children[key], step.purses = step, list(parent.purses)
-        step.log("queued", input=input)
+        if "." in target:  # It is not a wait.
+            step.secrets = self.agent_for(target).handler_for(target).signature.secrets
+        step.log("queued", input=step.secrets.input.shown(input))
         return step
 
     def add_call(
@@ -192,7 +194,7 @@ class Life:
             facts.status, facts.error, facts.finished_at = status, error, self.now()
             facts.cancel_requested = status == "cancelled"
             self._end_attempt(step, status, error)
-            step.log(status, **({"error": error} if error else {"result": step.result}))
+            step.log(status, **({"error": error} if error else {"result": step.secrets.result.shown(step.result)}))
             if step.execution and status == "cancelled":
                 step.execution.revoke()
 

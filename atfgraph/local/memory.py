@@ -47,7 +47,7 @@ def use(items: dict[tuple[str, str], Any], step: PathStep, request: UseMemory, n
         items.pop(place, None)
     if action in ("get", "delete"):
         return Remembered(item.version, item.value if action == "get" else NULL)
-    old, new = payload.decode(item.value), payload.decode(request.value)
+    old, new = payload.decode(item.value), request.value
     if action == "incr" and item.version:
         if type(old) not in (int, float):
             return Remembered(item.version, problem="not_a_number")
@@ -57,9 +57,9 @@ def use(items: dict[tuple[str, str], Any], step: PathStep, request: UseMemory, n
     elif action == "append":
         if item.version and not isinstance(old, list):
             return Remembered(item.version, problem="not_a_list")
-        new = [*(old or ()), new]
-    if len(value := payload.encode(new, "value")) > VALUE_BYTES:
+        new = msgspec.Raw(b"%b,%b]" % (bytes(item.value)[:-1], new) if old else b"[%b]" % new)
+    if len(new) > VALUE_BYTES:
         return Remembered(item.version, problem="value_too_large")
     kept = math.inf if action == "set" else item.expires_at
-    items[place] = _Item(value, item.version + 1, kept if request.ttl is None else now + request.ttl)
-    return Remembered(item.version + 1, value if action == "incr" else NULL)
+    items[place] = _Item(new, item.version + 1, kept if request.ttl is None else now + request.ttl)
+    return Remembered(item.version + 1, new if action == "incr" else NULL)

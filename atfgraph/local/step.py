@@ -11,6 +11,7 @@ import msgspec
 from atfgraph.attempt.attempt import Attempt
 from atfgraph.local.budgets import Purse
 from atfgraph.wire.fields import NULL
+from atfgraph.wire.secrets import NO_SECRETS, Secrets
 from atfgraph.wire.steps import Event, PathStep, Step, StepSummary
 from atfgraph.wire.usage import CallUsage
 from atfgraph.wire.waits import BeginWait
@@ -24,6 +25,7 @@ class LocalStep:
     facts: PathStep
     key: str
     input: msgspec.Raw
+    secrets: Secrets = NO_SECRETS
     attached: bool = True
     wait: BeginWait | None = None
     result: msgspec.Raw = field(default_factory=lambda: NULL)

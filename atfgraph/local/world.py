@@ -11,12 +11,13 @@ import msgspec
 
 from atfgraph.client import RunOptions
 from atfgraph.errors import APIError, AtfgraphError
-from atfgraph.handle import Handle, result_of
+from atfgraph.handle import Handle, result_json_of
 from atfgraph.local import memory
 from atfgraph.local.budgets import Purse
 from atfgraph.local.life import LIMITS
 from atfgraph.local.waits import Waits
 from atfgraph.node import Node
+from atfgraph.targets import Target, resolve, result_reader
 from atfgraph.wire import nodes, payload, steps, workers
 from atfgraph.wire import operations as ops
 from atfgraph.wire.fields import Done
@@ -50,20 +51,26 @@ class World(Waits):
         for scope, key in [place for place in self.memory if place[0].removeprefix("run:") in self.steps]:
             del self.memory[scope, key]
 
-    async def call(self, target: str, input: Any) -> Any:
+    async def call(self, target: str, returns: Any, input: Any) -> Any:
         """Run `target` once, and raise what its handler raised."""
-        step = self.add_call(target, payload.encode(input, "input"), None, "")
+        read = result_reader(target, returns)
+        step = self.add_call(target, payload.write(input, "input"), None, "")
         step.facts.max_attempts = 1
         self.start(step)
         await self.until(step, lambda: step.facts.is_finished, None)
         if step.execution and step.execution.exception:
             raise step.execution.exception
-        return result_of(step.shown())
+        return read(result_json_of(step.shown()))
 
-    async def submit(self, target: str, input: Any = None, **options: Unpack[RunOptions]) -> Handle:
+    async def submit(self, target: Target, input: Any = None, **options: Unpack[RunOptions]) -> Handle:
         """Without a server, only the options `version`, `session_id`, `budget`, `labels` and `delay` apply."""
         step = self.add_call(
-            target, payload.encode(input or {}, "input"), None, "", options.get("version"), options.get("budget")
+            resolve(target)[0],
+            payload.write(input or {}, "input"),
+            None,
+            "",
+            options.get("version"),
+            options.get("budget"),
         )
         step.facts.session_id, step.facts.labels = options.get("session_id"), options.get("labels")
         self.hold(step, delay) if (delay := options.get("delay")) else self.start(step)
@@ -110,7 +117,17 @@ class World(Waits):
         return self.when_finished(parent.children[request.key], request.wait)
 
     def _on_get_step(self, request: steps.GetStep) -> Any:
-        return self.when_finished(self.steps[request.step_id], request.wait)
+        ended = self.when_finished(self.steps[request.step_id], request.wait)
+
+        async def answer() -> steps.Step:
+            return self.as_read(await ended(), whole=request.whole or request.lease_token is not None)
+
+        return answer
+
+    def as_read(self, step: steps.Step, *, whole: bool = False) -> steps.Step:
+        if not whole:
+            step.result_json = self.steps[step.id].secrets.result.shown(step.result_json)
+        return step
 
     def _on_get_path(self, request: steps.GetPath) -> steps.Path:
         root_id = self.steps[request.step_id].facts.root_id
@@ -148,7 +165,7 @@ class World(Waits):
     def _on_cancel(self, request: steps.Cancel) -> steps.Step:
         step = self.steps[request.step_id]
         self.end(step, "cancelled", StepError("cancelled", f"Cancelled: {request.reason or 'by its caller.'}"))
-        return step.shown()
+        return self.as_read(step.shown(), whole=request.lease_token is not None)
 
     def _on_list_capabilities(self, request: nodes.ListCapabilities) -> nodes.Capabilities:
         if request.exact:

@@ -32,7 +32,7 @@ class Caller:
             traceparent = tracing.submitted(target)
         request = Submit(
             target,
-            payload.encode(input, "input"),
+            payload.write(input, "input"),
             labels={_LABEL: self._name(request_id)},
             trace=traceparent if isinstance(traceparent, str) and tracing.is_traceparent(traceparent) else None,
             request_id=new_id(),

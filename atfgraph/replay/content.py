@@ -1,8 +1,8 @@
 """Write the JSON by which a replay knows what a call asks for."""
 
 import dataclasses
-import os
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Mapping
 from datetime import date, time, timedelta
 from typing import Any
 from uuid import UUID
@@ -11,6 +11,7 @@ import msgspec
 import orjson
 
 from atfgraph.wire import payload
+from atfgraph.wire.writing import WHOLE
 
 _SORTED = payload.AS_MSGSPEC | orjson.OPT_SORT_KEYS
 _IMMUTABLE = (str, int, float, UUID, date, time, timedelta)
@@ -56,8 +57,10 @@ def _opened(value: Any) -> Any:
         return sorted(value, key=content_of)
     if isinstance(value, tuple):
         return list(value)
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
+    if hasattr(kind, "get_secret_value"):
+        return [kind.__name__, value.get_secret_value()]
+    if isinstance(value, Mapping | deque):
+        return dict(value) if isinstance(value, Mapping) else list(value)
     if hasattr(kind, "model_dump_json"):
         return [kind.__name__, dict(_model_fields(value))]
     if dataclasses.is_dataclass(kind) or isinstance(value, msgspec.Struct):
@@ -66,21 +69,24 @@ def _opened(value: Any) -> Any:
         return [kind.__name__, {field.name: each for field, each in given if not _is_default(each, field)}]
     if isinstance(value, type):
         return value.__qualname__
-    return payload.builtin(value)
+    return WHOLE.builtin(value)
 
 
 def _model_fields(model: Any) -> Iterator[tuple[str, Any]]:
     fields = type(model).model_fields
     for name, value in model:
         field = fields.get(name)
-        if field and (field.exclude or _is_default(value, field)):
+        # None that was given is not None that was left: in a partial update, it clears the field.
+        is_cleared = value is None and name in model.model_fields_set
+        if field and (field.exclude or (_is_default(value, field) and not is_cleared)):
             continue
         if field and name not in model.model_fields_set and isinstance(value, _IMMUTABLE):
             continue  # Its factory gives another each time, as with an id or the time.
         try:
             orjson.dumps(value, _opened, _SORTED)
         except TypeError:  # Only its model knows how to write it.
-            value = model.model_dump(mode="json", include={name}, fallback=_opened_or_named)
+            dump = model.model_dump(mode="json", include={name}, fallback=_opened_or_named)
+            value = [dump, content_of(value)]  # The dump masks any secret beside it.
         yield name, value
 
 

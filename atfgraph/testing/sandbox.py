@@ -3,8 +3,8 @@
 import asyncio
 import copy
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, Self, Unpack
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, Self, TypeVar, Unpack, overload
 
 from atfgraph.agent import Agent
 from atfgraph.client import RunOptions
@@ -13,8 +13,11 @@ from atfgraph.handler import Handler
 from atfgraph.local.step import LocalStep
 from atfgraph.local.world import World
 from atfgraph.replay.timers import Timers
+from atfgraph.targets import Target, resolve
 from atfgraph.wire import payload, steps
 from atfgraph.wire.waits import Approval, Decision
+
+T = TypeVar("T")
 
 _QUIET_TURNS = 30
 _STUCK_SECONDS = 1.0
@@ -37,9 +40,9 @@ class Sandbox(World):
             agent.definitions()
         return await super().__aenter__()
 
-    def stub(self, target: str, answer: Any) -> list[dict[str, Any]]:
+    def stub(self, target: Target, answer: Any) -> list[dict[str, Any]]:
         """Have `target` return a value, raise an exception, or call a function. Returns the list of its inputs."""
-        label, _, name = target.partition(".")
+        label, _, name = resolve(target)[0].partition(".")
         agent = self.agents[label] = copy.copy(self.agents.get(label) or Agent(label))
         inputs: list[dict[str, Any]] = []
 
@@ -57,8 +60,25 @@ class Sandbox(World):
         """Decide every approval as it is asked for."""
         self._rule = rule if callable(rule) else lambda _: rule
 
-    async def run(self, target: str, input: Any = None, **options: Unpack[RunOptions]) -> Any:
-        return await (await self.submit(target, input, **options)).result()
+    @overload
+    async def run(self, target: Target, input: Any = None, *, returns: type[T], **options: Unpack[RunOptions]) -> T: ...
+
+    @overload
+    async def run(self, target: Callable[..., Awaitable[T]], input: Any = None, **options: Unpack[RunOptions]) -> T: ...
+
+    @overload
+    async def run(self, target: Callable[..., T], input: Any = None, **options: Unpack[RunOptions]) -> T: ...
+
+    @overload
+    async def run(
+        self, target: Target, input: Any = None, *, returns: Any = None, **options: Unpack[RunOptions]
+    ) -> Any: ...
+
+    async def run(
+        self, target: Target, input: Any = None, *, returns: Any = None, **options: Unpack[RunOptions]
+    ) -> Any:
+        target, returns = resolve(target, None, returns)
+        return await (await self.submit(target, input, **options)).result(returns=returns)
 
     async def approvals(self) -> list[Approval]:
         """Let the handlers get as far as they can, and return the approvals that they are then waiting for."""
@@ -166,6 +186,6 @@ class Sandbox(World):
                     )
                 else:
                     await asyncio.sleep(0.002)
-            return step.shown()
+            return self.as_read(step.shown(), whole=request.whole)
 
         return super()._on_get_step(request) if request.lease_token else hurried

@@ -2,7 +2,6 @@
 
 import json
 import re
-from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -10,6 +9,8 @@ import msgspec
 import orjson
 
 from atfgraph.errors import InvalidPayload
+from atfgraph.wire import marks
+from atfgraph.wire.writing import MASKING, WHOLE, Writer
 
 FRAME_BYTES = 1 << 20  # A frame is closed at this size, unless it holds one larger request.
 FRAME_ITEMS = 1000
@@ -57,7 +58,7 @@ class Limits(msgspec.Struct, frozen=True):
 
 
 def require_object(input: msgspec.Raw) -> None:
-    if memoryview(input)[0] != ord("{"):
+    if memoryview(input)[0] != ord("{") or marks.is_secret(input):
         raise InvalidPayload("The input must be a JSON object, whose keys are the handler's parameters.")
 
 
@@ -73,41 +74,30 @@ def _nests_beyond(text: bytes, limit: int) -> bool:
     return any(depth >= limit for depth in accumulate(1 if mark == 0x5B else -1 for mark in outer))
 
 
-def plain(value: Any) -> Any:
-    """Convert what msgspec does not know. That includes a subclass of `str`, which a model's answer is."""
-    if hasattr(value, "model_dump") and not isinstance(value, type):
-        return value.model_dump(mode="json", by_alias=True)
-    if isinstance(value, msgspec.Raw):
-        return decode(value)
-    for kind in (str, int, float):
-        if isinstance(value, kind):
-            return kind(value)
-    raise TypeError(f"it holds a value of type {type(value).__name__}")
-
-
-builtin = partial(msgspec.to_builtins, enc_hook=plain)
-to_json = msgspec.json.Encoder(enc_hook=plain).encode
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+builtin, to_json = MASKING.builtin, MASKING.to_json
+_encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 _decode = msgspec.json.Decoder().decode
-_pack = msgspec.msgpack.Encoder(enc_hook=plain).encode
 _PACKED_NAN_OR_INFINITY = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 
 
-def _may_hold_nan(value: Any) -> bool:
+def _may_hold_nan(value: Any, writer: Writer) -> bool:
     """MessagePack keeps a float's bits, and is made twenty times as fast as `json` finds out for sure."""
     try:
-        return bool(_PACKED_NAN_OR_INFINITY.search(_pack(value)))
+        return bool(_PACKED_NAN_OR_INFINITY.search(writer.pack(value)))
     except OverflowError:  # An integer past 64 bits.
         return True
 
 
-def encode(value: Any, what: str) -> msgspec.Raw:
-    """Return `value` as JSON, or say why `what` cannot be."""
+def write(value: Any, what: str, writer: Writer = WHOLE, *, repeatable: bool = False) -> msgspec.Raw:
+    """Return a value that a program is to receive as JSON, or say why `what` cannot be.
+
+    If `repeatable`, any process writes the same for it.
+    """
     try:
-        text = to_json(value)
+        text = writer.to_json(writer.with_sets_in_order(value) if repeatable else value)
         # msgspec writes NaN and infinity as null, which would change the data silently.
-        if b"null" in text and _may_hold_nan(value):
-            json.dumps(msgspec.to_builtins(value, enc_hook=plain, str_keys=True), allow_nan=False)
+        if b"null" in text and _may_hold_nan(value, writer):
+            json.dumps(writer.builtin(value, str_keys=True), allow_nan=False)
     except RecursionError:
         raise InvalidPayload(
             f"The {what} contains itself, or is far past the JSON nesting limit.", code="nesting_too_deep"
@@ -115,20 +105,30 @@ def encode(value: Any, what: str) -> msgspec.Raw:
     except UnicodeEncodeError:
         raise InvalidPayload(f"The {what} is not JSON: it holds text with a lone surrogate.") from None
     except (TypeError, ValueError) as error:
-        reason = "it holds NaN or infinity" if "float values" in str(error) else error
+        reason = "it holds NaN or infinity" if "float values" in str(error) else str(error).rpartition("TypeError: ")[2]
         raise InvalidPayload(f"The {what} is not JSON: {reason}.") from None
     return msgspec.Raw(text)
 
 
+def encode(value: Any, what: str) -> msgspec.Raw:
+    """`write`, for a value that people are to read: its secrets are masked."""
+    return write(value, what, MASKING)
+
+
 def decode(payload: msgspec.Raw) -> Any:
+    """Return plain values. The text of a secret is `Hidden`."""
+    text = bytes(payload)
     try:
-        return _decode(payload)
-    except msgspec.DecodeError as error:
+        if not marks.is_marked(text):
+            return _decode(text)
+        value = _decode(text := marks.without_unset(text))
+        return json.loads(text, object_hook=marks.opened) if marks.has_secret(text) else value
+    except (msgspec.DecodeError, RecursionError) as error:
         raise InvalidPayload(f"The JSON cannot be read in Python: {error}.") from None
 
 
 def canonical(payload: msgspec.Raw) -> bytes:
-    """Return bytes that are equal for payloads that differ only in key order or spacing."""
+    """Return bytes that are equal for payloads that differ only in key order, spacing or marks."""
     return _encode_sorted(decode(payload))
 
 

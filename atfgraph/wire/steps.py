@@ -28,6 +28,7 @@ TERMINAL = frozenset({"completed", "failed", "cancelled", "timed_out"})
 ENDED_ABOVE = "ended_above"  # In the details of a step that was cancelled along with another: that step's id.
 ID_PREFIX_PATTERN = r"^([0-9a-fA-F]-?){1,32}$(?!\n)"
 
+Whole = Annotated[bool, Meta(description="Give the result as stored, secrets included. Only its caller may ask.")]
 Priority = Annotated[int, Meta(ge=-1_000_000, le=1_000_000, description="Higher runs first.")]
 
 
@@ -182,6 +183,7 @@ class Submit(Request):
     trace: Text | None = None  # A W3C traceparent.
     request_id: Annotated[Id, Meta(description="Fresh for each run; makes the request safe to repeat.")] | None = None
     wait: Wait = 0
+    whole: Whole = False
 
 
 class StepRequest(Request):
@@ -194,6 +196,7 @@ class StepRequest(Request):
 
 class GetStep(StepRequest):
     wait: Wait = 0
+    whole: Whole = False
 
 
 class Cancel(StepRequest):

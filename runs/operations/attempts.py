@@ -10,6 +10,8 @@ from atfgraph.wire import workers
 from atfgraph.wire.fields import Done
 from atfgraph.wire.nodes import Options
 from atfgraph.wire.payload import FRAME_BYTES, Limits
+from atfgraph.wire.secrets import Places
+from atfgraph.wire.steps import StepError
 from atfgraph.wire.workers import (
     Complete,
     Fail,
@@ -27,6 +29,7 @@ from atfgraph.wire.workers import (
 from runs.engine.ending import Finish, HandBack, Retry
 from runs.engine.grants import Grant
 from runs.engine.noting import AppendEvent, CountModelCall, KeepRecord, OpenModelCall, Resume, Suspend
+from runs.engine.service import Service
 from runs.engine.spending import Spend
 from runs.operations.leases import under_lease
 from runs.operations.peer import Peer
@@ -114,8 +117,25 @@ def complete(peer: Peer, grant: Grant, request: Complete) -> Awaitable[Done]:
 
 @under_lease(repeats="failed")
 def fail(peer: Peer, grant: Grant, request: Fail) -> Awaitable[Done]:
-    service = peer.service
     _ERROR_LIMITS.check(msgspec.Raw(msgspec.json.encode(request.error)), "error")
+    if secrets := peer.service.registry.secrets(grant.target).input:
+        return _fail_without_secrets(peer.service, grant, request, secrets)
+    return _fail(peer.service, grant, request)
+
+
+async def _fail_without_secrets(service: Service, grant: Grant, request: Fail, secrets: Places) -> Done:
+    """An exception often quotes what it was given."""
+    error, input = request.error, await service.steps.input_of(grant.step_id)
+
+    def scrubbed() -> StepError:
+        message, traceback, details = secrets.scrubber(input)([error.message, error.traceback, error.details])
+        return StepError(error.code, message[:20_000], error.retryable, traceback and traceback[:50_000], details)
+
+    request.error = await asyncio.to_thread(scrubbed)
+    return await _fail(service, grant, request)
+
+
+def _fail(service: Service, grant: Grant, request: Fail) -> Awaitable[Done]:
     if not request.error.retryable or grant.generation + 1 >= grant.max_attempts:
         return service.engine.apply(Finish(service, grant).failing(request.error))
     delay = request.retry_after

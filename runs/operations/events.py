@@ -45,8 +45,8 @@ async def _read_page(service: Service, request: ListEvents, step: Step, sight: S
     for row in rows:
         is_own = row.step_id == step.id
         is_open = sight.is_open(step) if is_own else sight.could_call(row.target) and not request.parent_id
-        data = await _data(service, row, sight) if is_open else msgspec.Raw(b"{}")
         target = step.target if is_own else row.target
+        data = await _data(service, target, row, sight) if is_open else msgspec.Raw(b"{}")
         page.items.append(Event(row.step_id, target, row.sequence, row.type, row.attempt, row.at, data, row.position))
         page.next_cursor = row.position if request.subtree else row.sequence
         page.ended = is_own and row.type in TERMINAL
@@ -57,11 +57,11 @@ async def _read_page(service: Service, request: ListEvents, step: Step, sight: S
     return page
 
 
-async def _data(service: Service, row: Any, sight: Sight) -> msgspec.Raw:
+async def _data(service: Service, target: str, row: Any, sight: Sight) -> msgspec.Raw:
     """A row holds only the payload, as it came. This puts it under the name that its type gives it."""
     data: dict[str, Any] = {"attempt": row.attempt} if row.type in ("started", "requeued", "token") else {}
     if name := _BODY_NAMES.get(row.type):
-        data[name] = await service.payloads.load(row.body)
+        data[name] = service.registry.secrets(target).of_event(row.type).shown(await service.payloads.load(row.body))
     elif row.body is not None:
         data["error"] = sight.error(decode_error(row.body))
     return msgspec.Raw(msgspec.json.encode(data))

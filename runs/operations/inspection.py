@@ -19,7 +19,7 @@ async def get_step(peer: Peer, request: GetStep) -> Step:
     sight = await sight_of(peer, request)
     step = await peer.service.watch.read(request.step_id, request.wait, sight.check)
     await sight.learn([step])
-    return sight.shown(step)
+    return sight.shown(step, whole=request.whole)
 
 
 async def get_path(peer: Peer, request: GetPath) -> Path:

@@ -14,6 +14,7 @@ from runs.engine.grants import Lineage, lineage_from
 from runs.engine.reading import no_such_step
 from runs.operations.admission import admit, permitted_route
 from runs.operations.peer import Peer
+from runs.operations.submit import as_seen_by
 from runs.operations.visibility import visible_step
 from runs.retries import successors
 
@@ -67,4 +68,4 @@ async def retry(peer: Peer, request: Retry) -> Step:
     root.lineage = Lineage(
         priors=[step.id, *lineage_from(old.lineage).priors], redo_failures=request.failed_descendants
     )
-    return await admit(root, None)
+    return await admit(as_seen_by(peer, root), None)

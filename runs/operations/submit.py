@@ -24,28 +24,26 @@ def submit(peer: Peer, request: Submit) -> Awaitable[Step]:
         raise APIError("if_busy says what to do about a session's other turns, so it needs a session_id.")
     if peer.service.backlog > OVERLOADED:  # Links and batches are slowed long before this. Single requests cannot be.
         raise overloaded()
-    started: Awaitable[Step]
     if request.if_busy == "cancel":
-        started = _interrupt(peer, request)
-    else:
-        started = admit(NewRoot(peer.service, peer.principal.caller, request), request.version)
-    return started if peer.principal.sees_all_runs or not request.wait else _as_seen(peer, started)
+        return _interrupt(peer, request)
+    return admit(as_seen_by(peer, NewRoot(peer.service, peer.principal.caller, request)), request.version)
 
 
-def _as_seen(peer: Peer, started: Awaitable[Step]) -> asyncio.Future[Step]:
-    """Without a task, as this is the hot path of every key that is not an operator's."""
-    source, seen = asyncio.ensure_future(started), peer.service.loop.create_future()
+class _Seen(asyncio.Future[Step]):
+    """Holds the step as its reader may see it. With no task and no second future, as this is the hot path."""
 
-    def relay(_: object) -> None:
-        if source.cancelled() or seen.done():
-            seen.cancel()
-        elif error := source.exception():
-            seen.set_exception(error)
-        else:
-            seen.set_result(Sight(peer).shown(source.result()))
+    sight: Sight
+    whole: bool
 
-    source.add_done_callback(relay)
-    return seen
+    def set_result(self, step: Step) -> None:
+        super().set_result(self.sight.shown(step, whole=self.whole))
+
+
+def as_seen_by(peer: Peer, root: NewRoot) -> NewRoot:
+    """The answer may have a result, even without a wait: a repeated request gets the run that it started."""
+    root.future = seen = _Seen(loop=peer.service.loop)
+    seen.sight, seen.whole = Sight(peer), root.request.whole
+    return root
 
 
 async def _interrupt(peer: Peer, request: Submit) -> Step:
@@ -53,7 +51,7 @@ async def _interrupt(peer: Peer, request: Submit) -> Step:
     service, caller = peer.service, peer.principal.caller
     step = await admit(NewRoot(service, caller, msgspec.structs.replace(request, wait=0)), request.version)
     await cancel_turns(service, caller, request.session_id or "", step.id, f"Cancelled by a newer turn, run {step.id}.")
-    return await service.watch.read(step.id, request.wait)
+    return Sight(peer).shown(await service.watch.read(step.id, request.wait), whole=request.whole)
 
 
 async def cancel_turns(service: Service, owner: str, session_id: str, before: str | None, why: str) -> None:

@@ -5,6 +5,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from atfgraph.errors import AccessDenied
+from atfgraph.wire import marks
 from atfgraph.wire.fields import NULL
 from atfgraph.wire.steps import PathStep, Step, StepError, StepRequest, StepSummary
 from runs.engine.grants import Grant
@@ -70,7 +72,24 @@ class Sight:
             return StepError(error.code, "It failed with a step that this key may not see.", error.retryable)
         return error
 
-    def shown(self, step: S) -> S:
+    def shown(self, step: S, *, whole: bool = False) -> S:
+        """A result's secrets go only to the handler that called the step, or to a caller that asks for it `whole`."""
+        step = self._within_rights(step)
+        if not isinstance(step, Step) or self._parent:
+            return step
+        secrets = self._peer.service.registry.secrets(step.target).result
+        if not (secrets or marks.is_marked(bytes(step.result_json))):
+            return step
+        if not whole:
+            return replace(step, result_json=secrets.shown(step.result_json))
+        if step.caller != self._caller and secrets.hides_any(step.result_json):
+            raise AccessDenied(
+                f"The result of step {step.id} holds a secret, which only its caller {step.caller} may have. "
+                "Read it without returns=, and the secret is masked."
+            )
+        return step
+
+    def _within_rights(self, step: S) -> S:
         """Of a step that it could not have called itself, a caller gets the target, the state and the error code."""
         if self._peer.principal.sees_all_runs:
             return step

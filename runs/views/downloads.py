@@ -11,6 +11,7 @@ from django.views.decorators.http import require_GET
 
 from atfgraph.errors import NotFound
 from atfgraph.wire import operations as ops
+from atfgraph.wire.secrets import NOWHERE, Places
 from atfgraph.wire.steps import GetPath, Path, StepError
 from atfgraph.wording import first_line
 from policies.orm import on_page_thread
@@ -30,12 +31,18 @@ def _as_file(name: str) -> dict[str, str]:
     return {"Content-Type": "application/json", "Content-Disposition": f'attachment; filename="{name}.json"'}
 
 
-async def _serve(request: HttpRequest, peer: Peer, found: QuerySet[Any], column: str, name: str) -> HttpResponse:
+async def _shown(peer: Peer, stored: bytes, secrets: Places) -> msgspec.Raw:
+    return secrets.shown(await peer.service.payloads.load(stored))
+
+
+async def _serve(
+    request: HttpRequest, peer: Peer, found: QuerySet[Any], column: str, name: str, secrets: Places = NOWHERE
+) -> HttpResponse:
     """htmx gets a preview, and a link gets the file."""
     stored = await on_page_thread(found.values_list(column, flat=True).first)
     if stored is None:
         raise NotFound("There is no such value.")
-    body = bytes(await peer.service.payloads.load(bytes(stored)))
+    body = bytes(await _shown(peer, bytes(stored), secrets))
     if "HX-Request" in request.headers:
         return await page(request, "partials/payload.html", {"payload": Payload(body, request.get_full_path())})
     return HttpResponse(body, headers=_as_file(name))
@@ -45,7 +52,10 @@ async def _serve(request: HttpRequest, peer: Peer, found: QuerySet[Any], column:
 @console_view
 async def event(request: HttpRequest, peer: Peer, step_id: UUID, sequence: int) -> HttpResponse:
     found = Event.objects.filter(step_id=step_id, sequence=sequence)
-    return await _serve(request, peer, found, "body", f"{step_id}-{sequence}")
+    about = await on_page_thread(found.values_list("step__target", "type").first)
+    target, type = about or ("", "")
+    secrets = peer.service.registry.secrets(target).of_event(type)
+    return await _serve(request, peer, found, "body", f"{step_id}-{sequence}", secrets)
 
 
 @require_GET
@@ -71,7 +81,8 @@ async def run(request: HttpRequest, peer: Peer, step_id: UUID) -> StreamingHttpR
         before = b'{"root_id":"%s","steps":[\n' % path.root_id.encode()
         while True:
             for fields, bodies in await on_page_thread(_with_bodies, path):
-                payloads = {name: await peer.service.payloads.load(body) for name, body in bodies.items()}
+                secrets = peer.service.registry.secrets(fields["target"])._asdict()
+                payloads = {name: await _shown(peer, body, secrets[name]) for name, body in bodies.items()}
                 yield before + msgspec.json.encode(fields | payloads)
                 before = b",\n"
             if path.next_cursor is None:

@@ -5,6 +5,8 @@ from typing import Any
 import msgspec
 from django import forms
 
+from atfgraph.wire.secrets import is_marked
+
 _PREFIX = "input."
 
 
@@ -52,7 +54,8 @@ def _field(name: str, schema: dict[str, Any], is_required: bool) -> forms.Field:
         ]
         return forms.TypedChoiceField(choices=[("", ""), *texts], coerce=msgspec.Raw, empty_value=None, **options)
     if kind == "string":
-        widget = forms.DateInput({"type": "date"}) if schema.get("format") == "date" else None
+        widget: forms.Widget | None = forms.DateInput({"type": "date"}) if schema.get("format") == "date" else None
+        widget = forms.PasswordInput({"autocomplete": "off"}) if is_marked(schema) else widget
         return forms.CharField(strip=False, empty_value=None, widget=widget, **options)
     if kind in ("integer", "number"):
         return (forms.IntegerField if kind == "integer" else forms.FloatField)(**options)

@@ -6,6 +6,7 @@ import msgspec
 from django.db.models import QuerySet
 from django.urls import reverse
 
+from atfgraph.wire.secrets import Secrets
 from atfgraph.wire.steps import PathStep
 from nodes.models import Worker
 from runs.engine.payloads import is_reference
@@ -54,10 +55,10 @@ class _Exchange(msgspec.Struct):
     error: dict[str, Any] | None = None
 
 
-def panel_of(step: PathStep, before: int | None) -> Context:
+def panel_of(step: PathStep, secrets: Secrets, before: int | None) -> Context:
     log = Event.objects.filter(step_id=step.id).order_by("-sequence")
     events = list(log.filter(sequence__lt=before or 2**31 - 1).exclude(type="token")[: _MOST_EVENTS + 1])
-    ends = {event.type: payload_of(event) for event in log.filter(sequence=1).union(log[:1], all=True)}
+    ends = {event.type: payload_of(event, secrets) for event in log.filter(sequence=1).union(log[:1], all=True)}
     notes = log.alias(start=beginning("body", len(_NOTE))).filter(start=_NOTE, type="progress")
     tokens = list(log.filter(type="token", attempt=step.attempt).values_list("body", flat=True)[:_MOST_TOKEN_EVENTS])
     attempts = step.attempts[-_MOST_ATTEMPTS:]
@@ -67,7 +68,7 @@ def panel_of(step: PathStep, before: int | None) -> Context:
         "input": ends.get("queued"),
         "result": ends.get("completed"),
         "attempts": [(each, names.get(each.worker_id or "")) for each in attempts],
-        "events": [(each, each.body and payload_of(each)) for each in reversed(events[:_MOST_EVENTS])],
+        "events": [(each, each.body and payload_of(each, secrets)) for each in reversed(events[:_MOST_EVENTS])],
         "earlier": events[_MOST_EVENTS - 1].sequence if len(events) > _MOST_EVENTS else None,
         "notes": [(each, note) for each in list(notes[:_MOST_EVENTS])[::-1] if (note := _read(each.body, _Note))],
         "streamed": "".join(_read(body, str) or "…" for body in reversed(tokens)),

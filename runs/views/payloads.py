@@ -1,4 +1,4 @@
-"""Show JSON of any size: only its beginning is ever read, and none of it is parsed."""
+"""Show JSON of any size: only its beginning is read, and it is parsed only to hide its secrets."""
 
 import re
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from django.db.models import BinaryField, F, Func, Q, QuerySet, Value
 from django.urls import reverse
 from django.utils.safestring import SafeString, mark_safe
 
+from atfgraph.wire.secrets import NOWHERE, Places, Secrets
 from runs.engine.payloads import is_reference
 from runs.models import Event
 
@@ -26,10 +27,13 @@ class Payload:
 
     stored: bytes | memoryview
     url: str = ""
+    secrets: Places = NOWHERE
 
     def __post_init__(self) -> None:
         self.body = bytes(self.stored)
         self.is_apart, self.is_cut = is_reference(self.body), len(self.body) > MOST_BYTES
+        if not self.is_apart:
+            self.body = bytes(self.secrets.shown(self.body))
 
     @property
     def glimpse(self) -> str:
@@ -64,8 +68,9 @@ class Payload:
         return mark_safe("".join(pieces))
 
 
-def payload_of(event: Event) -> Payload:
-    return Payload(event.body or b"null", reverse("runs:event", args=[event.step_id, event.sequence]))
+def payload_of(event: Event, secrets: Secrets) -> Payload:
+    url = reverse("runs:event", args=[event.step_id, event.sequence])
+    return Payload(event.body or b"null", url, secrets.of_event(event.type))
 
 
 def inputs_and_results(step_ids: list[str]) -> QuerySet[Event]:

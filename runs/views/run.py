@@ -11,6 +11,7 @@ from django.utils.http import urlencode
 from django.views.decorators.http import require_GET
 
 from atfgraph.wire.fields import ID_PATTERN
+from atfgraph.wire.secrets import Places
 from atfgraph.wire.steps import StepRequest
 from atfgraph.wire.waits import ListApprovals
 from nodes.models import database_time
@@ -79,7 +80,9 @@ async def run(request: HttpRequest, peer: Peer, step_id: UUID) -> HttpResponse:
         timeline = Timeline.over(list(steps.values()), database_time())
         waits = Wait.objects.filter(step_id__in=[step.id for step in steps.values() if step.kind != "call"])
         names = {str(each): name for each, name in waits.exclude(kind="sleep").values_list("step_id", "name")}
-        about = _inputs_in_brief(step_ids) | names
+        about = (
+            _inputs_in_brief({each.id: service.registry.secrets(each.target).input for each in steps.values()}) | names
+        )
         for row in rows:
             if row.tally is None:
                 row.step, row.bars, row.about = steps[row.id], timeline.bars(steps[row.id]), about.get(row.id, "")
@@ -106,18 +109,24 @@ async def run(request: HttpRequest, peer: Peer, step_id: UUID) -> HttpResponse:
             "step_holdup": reasons.get(selected.id),
             "wait_name": names.get(selected.id),
             "joined": tally(joined),
-            "panel": panel_of(steps[selected.id], before),
+            "panel": panel_of(steps[selected.id], service.registry.secrets(selected.target), before),
         }
 
     return await page(request, "runs/run.html", context)
 
 
-def _inputs_in_brief(step_ids: list[str]) -> dict[str, str]:
-    inputs = Event.objects.filter(step_id__in=step_ids, sequence=1).values_list(
-        "step_id", beginning("body", _BRIEF_BYTES)
-    )
+def _inputs_in_brief(secrets: dict[str, Places]) -> dict[str, str]:
+    """`secrets` are by step. They can be found only in the whole of an input."""
+    first = Event.objects.filter(sequence=1)
+    with_secrets = {step_id for step_id, places in secrets.items() if places}
+    inputs = [
+        *first.filter(step_id__in=secrets.keys() - with_secrets).values_list(
+            "step_id", beginning("body", _BRIEF_BYTES)
+        ),
+        *first.filter(step_id__in=with_secrets).values_list("step_id", "body"),
+    ]
     return {
-        str(step_id): Payload(body).in_brief + ("…" if len(body) == _BRIEF_BYTES else "")
+        str(step_id): Payload(body, secrets=secrets[str(step_id)]).in_brief + ("…" if len(body) >= _BRIEF_BYTES else "")
         for step_id, body in inputs
         if body
     }

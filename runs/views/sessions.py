@@ -50,7 +50,8 @@ async def session(request: HttpRequest, peer: Peer) -> HttpResponse:
 
     def context() -> Context:
         ends = inputs_and_results([run.id for run in found.items])
-        said = {(str(event.step_id), event.type): payload_of(event) for event in ends}
+        secrets = {run.id: peer.service.registry.secrets(run.target) for run in found.items}
+        said = {(str(event.step_id), event.type): payload_of(event, secrets[str(event.step_id)]) for event in ends}
         return {
             "session_id": session_id,
             "owner": owner,

@@ -8,6 +8,7 @@ from django.views.decorators.http import require_http_methods
 from atfgraph.errors import APIError
 from atfgraph.wire import operations as ops
 from atfgraph.wire.ids import new_id
+from atfgraph.wire.marks import RETYPE, is_masked
 from atfgraph.wire.steps import StepRequest, Submit
 from policies.orm import on_page_thread
 from runs.operations import Peer, perform
@@ -31,7 +32,7 @@ async def start(request: HttpRequest, peer: Peer, target: str) -> HttpResponse:
     earlier = b""
     if "from" in request.GET and request.method == "GET":
         step, _ = await visible_step(peer, checked(StepRequest, {"step_id": request.GET["from"]}))
-        earlier = bytes(await peer.service.steps.input_of(step.id))
+        earlier = bytes(registry.secrets(step.target).input.shown(await peer.service.steps.input_of(step.id)))
 
     def read() -> tuple[StartForm, Submit | None]:
         # An earlier input stays JSON: fields could not tell a null, an empty text and a missing key apart.
@@ -43,6 +44,9 @@ async def start(request: HttpRequest, peer: Peer, target: str) -> HttpResponse:
         fields = {"session_id": form.cleaned_data["session"], "request_id": request.POST.get("request_id")}
         asked = checked(Submit, fields | {"target": target, "version": version})
         asked.input = form.input()
+        if "from" in request.GET and is_masked(bytes(asked.input)):
+            form.add_error(None, RETYPE)
+            return form, None
         return form, asked
 
     form, asked = await on_page_thread(read)

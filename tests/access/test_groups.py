@@ -7,7 +7,7 @@ from uuid import UUID
 import pydantic
 import pytest
 
-from atfgraph.signature import Signature
+from atfgraph.hints.signature import Signature
 from atfgraph.wire.payload import encode
 from policies.conditions import group_of
 
