@@ -24,7 +24,10 @@ def _is_wait(target: str) -> bool:
 class Sight:
     """A caller sees its own runs, and a worker the children of a step whose lease it holds."""
 
-    def __init__(self, peer: Peer, parent: Grant | None = None) -> None:
+    def __init__(self, peer: Peer, lease: Grant | None = None, asked_as: str | None = None) -> None:
+        """A handler's request is `asked_as` its step, whose `lease` it may have lost. Any key may serve a node."""
+        self._lease, self._asked_as = lease, asked_as
+        parent = lease if peer.principal.role == "worker" else None
         self._peer, self._parent = peer, parent
         self._caller = f"node:{parent.node}" if parent else peer.principal.caller
         self._open_waiters: set[str] = set()
@@ -75,12 +78,12 @@ class Sight:
     def shown(self, step: S, *, whole: bool = False) -> S:
         """A result's secrets go only to the handler that called the step, or to a caller that asks for it `whole`."""
         step = self._within_rights(step)
-        if not isinstance(step, Step) or self._parent:
+        if not isinstance(step, Step) or (self._lease and self._lease.step_id == step.parent_id):
             return step
         secrets = self._peer.service.registry.secrets(step.target).result
         if not (secrets or marks.is_marked(bytes(step.result_json))):
             return step
-        if not whole:
+        if not (whole or (self._asked_as and self._asked_as == step.parent_id)):  # A handler must never get a mask.
             return replace(step, result_json=secrets.shown(step.result_json))
         if step.caller != self._caller and secrets.hides_any(step.result_json):
             raise AccessDenied(
@@ -113,8 +116,8 @@ class Sight:
 
 
 async def sight_of(peer: Peer, request: StepRequest) -> Sight:
-    if peer.principal.role == "worker" and request.parent_id and request.lease_token:
-        return Sight(peer, await find_grant(peer, request.parent_id, request.lease_token))
+    if request.parent_id and request.lease_token:
+        return Sight(peer, await find_grant(peer, request.parent_id, request.lease_token), request.parent_id)
     return Sight(peer)
 
 

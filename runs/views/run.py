@@ -109,7 +109,7 @@ async def run(request: HttpRequest, peer: Peer, step_id: UUID) -> HttpResponse:
             "step_holdup": reasons.get(selected.id),
             "wait_name": names.get(selected.id),
             "joined": tally(joined),
-            "panel": panel_of(steps[selected.id], service.registry.secrets(selected.target), before),
+            "panel": panel_of(steps[selected.id], service.registry.secrets(steps[selected.id].target), before),
         }
 
     return await page(request, "runs/run.html", context)

@@ -24,6 +24,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, Field, Secret, SecretBytes, SecretStr
 
 from atfgraph import InvalidPayload, Sensitive, hints
+from atfgraph.hints import typed_dicts
 from atfgraph.hints.signature import Signature
 from atfgraph.replay.content import content_of
 from atfgraph.wire import payload
@@ -64,6 +65,7 @@ HASHABLE = [
 
 
 def as_model(hint, values):
+    typed_dicts.adapt(hint, {})  # Or Pydantic would not define the class.
     model = pydantic.create_model("Model", given=(hint, Field(alias="Given")), left=(hint | None, None), n=(int, 3))
     fields = st.fixed_dictionaries({"Given": values}, optional={"left": st.none() | values, "n": st.just(3)})
     return model, fields.map(lambda given: model(**given))

@@ -1,6 +1,5 @@
 """A secret reaches its handler whole, and no read shows it."""
 
-import asyncio
 import html
 import json
 import logging
@@ -11,10 +10,12 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from atfgraph import AccessDenied, Agent, Sensitive, TraversalFailed
-from atfgraph.testing import Sandbox, ScriptedModel
+from atfgraph.testing import Sandbox, ScriptedModel, tool_call
 from atfgraph.wire.marks import MASK
 from atfgraph.wire.secrets import Places
 from tests.console.conftest import post
+from tests.fitting.test_mcp import over_http
+from tests.support.processes import atfg
 from tests.support.waiting import until
 
 SECRET = "hunter-two"
@@ -75,15 +76,15 @@ async def test_no_read_shows_a_secret(app, sign_up, seen, serve, client, http, c
 
     assert login == Login(**GIVEN["logins"][0])
     assert set(seen) == {SECRET, login.email}
+    log = await handle.event_log(subtree=True)
     repeated = {"target": f"{app.name}.sign_up", "input": given, **options}
     reads = {
         "result": await handle.result(),
         "cancel": (await handle.cancel()).raw,
-        "events": [each.raw for each in await handle.event_log(subtree=True)],
+        "events": [each.raw for each in log],
         "repeat": await (await http.post("/api/v1/steps", json=repeated)).text(),
     }
-    for command in (["show", handle.id, "--json"], ["events", handle.id, "--json"]):
-        reads[command[0]] = (await asyncio.to_thread(server.atfg, *command)).stdout
+    reads["atfg events"] = await atfg("events", handle.id, "--json")
     assert [name for name, read in reads.items() if "visible-ada" not in str(read)] == []
 
     reads |= {"schemas": [each.raw for each in await client.discover(f"{app.name}.*")], "log": caplog.text}
@@ -92,13 +93,15 @@ async def test_no_read_shows_a_secret(app, sign_up, seen, serve, client, http, c
         reads[path] = await (await http.get(path, raise_for_status=True)).text()
     reads["stream"] = await (await http.get(paths[1], headers={"Accept": "text/event-stream"})).text()
     pages = [f"/runs/{handle.id}/?step={step.id}" for step in steps]
-    pages += [f"/session/?id={app.name}&caller={steps[0].owner}", f"/admin/runs/step/{handle.id}/change/"]
+    pages += [f"/sessions/turns/?id={app.name}&caller={steps[0].owner}", f"/admin/runs/step/{handle.id}/change/"]
+    pages += [f"/runs/{each.step_id}/events/{each.sequence}/" for each in log if each.type in ("queued", "completed")]
+    pages += [f"/runs/{handle.id}/download/", f"/memory/?scope=run:{handle.id}&key=login", "/approvals/?decided"]
     for page in pages:
         reads[page] = await (await console.get(page, raise_for_status=True)).text()
-        links = re.findall(r'(?:href|hx-get)="(/[^"]*(?:\.json|/events/|from=|memory/)[^"]*)"', reads[page])
+        links = re.findall(r'href="(/[^"]*from=[^"]*)"', reads[page])
         pages += [link for link in set(map(html.unescape, links)) if link not in pages]
 
-    assert all(any(kind in page for page in pages) for kind in (".json", "from="))
+    assert any("from=" in page and "visible-ada" in reads[page] for page in pages)
     assert [name for name, read in reads.items() if SECRET in str(read) or "$atfgraph" in str(read)] == []
     assert SECRET not in server.log_file.read_text()
 
@@ -147,6 +150,20 @@ async def test_only_its_caller_can_have_a_secret_result(app, serve, client, clie
         await client.handle(handle.id).result(returns=str)
 
 
+async def test_mcp_and_the_cli_mask_a_secret_result(app, serve, server):
+    @app.skill
+    def issue() -> tuple[str, Annotated[str, Sensitive]]:
+        return "visible", SECRET
+
+    await serve(app)
+    async with over_http(server, server.api_key) as tools:
+        by_mcp = await tools.call_tool(f"{app.name}_issue", {})
+    by_cli = await atfg("traverse", f"{app.name}.issue")
+
+    assert json.loads(by_mcp.content[0].text) == ["visible", MASK]
+    assert (MASK in str(by_cli), SECRET in str(by_cli)) == (True, False)
+
+
 async def test_a_secret_stays_hidden_after_its_handler_has_gone(app, serve, client):
     @app.skill
     def check(token: SecretStr): ...
@@ -185,7 +202,7 @@ async def test_a_replay_that_sends_another_secret_fails_without_showing_either(a
 
 
 async def test_a_model_is_not_told_the_secrets_in_a_tools_result(label):
-    model = ScriptedModel([ScriptedModel.calls(f"{label}_issue"), "Done."])
+    model = ScriptedModel(tool_call(f"{label}_issue"), "Done.")
     app = Agent(label, model=model)
 
     @app.skill
@@ -198,7 +215,7 @@ async def test_a_model_is_not_told_the_secrets_in_a_tools_result(label):
 
     await app.call_local("ask")
 
-    assert json.loads(model.requests[-1]["messages"][-1]["content"]) == ["visible", MASK, MASK]
+    assert json.loads(model.requests[-1].messages[-1]["content"]) == ["visible", MASK, MASK]
 
 
 async def test_the_console_does_not_start_a_run_with_asterisks_for_a_secret(app, seen, serve, client, console):

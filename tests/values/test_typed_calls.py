@@ -28,19 +28,21 @@ DOC = Doc(body=b"\xff\xd8", key="hunter2")
 
 
 @pytest.fixture
-def start(request, stack, client, serve):
+def start(request, stack, client, serve, key_for):
     async def on_server(*agents):
         for agent in agents:
+            if request.param == "worker's key":
+                agent.api_key = (await key_for("worker", [agent.name])).key
             await serve(agent)
         return client
 
-    return on_server if request.param == "server" else lambda *a: stack.enter_async_context(Sandbox(*a, replay=True))
+    return on_server if request.param != "sandbox" else lambda *a: stack.enter_async_context(Sandbox(*a, replay=True))
 
 
 everywhere = pytest.mark.parametrize("start", ["server", "sandbox"], indirect=True)
 
 
-@everywhere
+@pytest.mark.parametrize("start", ["server", "worker's key", "sandbox"], indirect=True)
 async def test_a_value_arrives_as_sent_by_every_way_there_is(app, label, start):
     other, made = Agent(f"{label}-docs"), []
 
