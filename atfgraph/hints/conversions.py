@@ -1,16 +1,19 @@
 """Teach Pydantic to read what the SDK writes, and find the hints that nothing sent could fit."""
 
+import contextlib
+import json
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
 import msgspec
-from pydantic_core import core_schema
+from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from atfgraph.wire.core_schemas import Node, children, is_secret, nodes, spells_itself
 
 _JSON_TYPES = (dict, list, str, int, float, bool, type(None))
+_AS_TEXT = ("date", "datetime", "time", "timedelta", "decimal", "uuid")
 _URL_SAFE = str.maketrans("-_", "+/")
 _NUMPY_KINDS = {"b": bool, "i": int, "u": int, "f": float, "U": str, "M": datetime, "m": timedelta}
 _NEED_ALL = (
@@ -21,7 +24,7 @@ _NEED_ALL = (
 
 def converting(node: Node) -> Node:
     """For `rewritten`."""
-    convert = _from_base64 if node.get("type") == "bytes" else _maker(node)
+    convert = _converter(node)
     if convert is None:
         return node
     reference = node.pop("ref", None)
@@ -29,7 +32,25 @@ def converting(node: Node) -> Node:
 
 
 def needs_converting(schema: Node) -> bool:
-    return any(node.get("type") == "bytes" or _maker(node) for node in nodes(schema))
+    return any(map(_converter, nodes(schema)))
+
+
+def _converter(node: Node) -> Callable[[Any], Any] | None:
+    if node.get("type") == "bytes":
+        return _from_base64
+    if node.get("type") == "union" and node.get("mode", "smart") == "smart":
+        kinds = [each["type"] for each in children(node)]
+        if "str" not in kinds and (as_text := [SchemaValidator({"type": each}) for each in kinds if each in _AS_TEXT]):
+            return partial(_as_spelled, as_text)
+    return _maker(node)
+
+
+def _as_spelled(validators: list[SchemaValidator], value: Any) -> Any:
+    """Left to itself, a union takes the first choice that text converts to: midnight becomes a date."""
+    for validator in validators if isinstance(value, str) else ():
+        with contextlib.suppress(ValidationError):
+            return validator.validate_json(json.dumps(value), strict=True)
+    return value
 
 
 def _from_base64(value: Any) -> Any:

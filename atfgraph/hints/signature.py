@@ -43,6 +43,7 @@ class Signature:
             raise AtfgraphError(message, code="bad_handler") from None
         for place, reason in obstacles(self._model):
             raise AtfgraphError(f"{name} cannot be given {place}: {reason}.", code="bad_handler")
+        self._local_names = local_names
         self._reader = reader_of(self._model)
         self._fixed = fixed_keywords(handler) if takes_extra else ()
         self.returns = awaited(hints.get("return", Any))
@@ -54,8 +55,9 @@ class Signature:
         for config in (ANY_CLASS, None):  # A class that has a configuration of its own takes no other.
             try:
                 adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(self.returns, config=config)
+                adapter.rebuild(_types_namespace=self._local_names)
                 return adapter.json_schema(mode="serialization", schema_generator=AsItTravels)
-            except pydantic.PydanticUserError:
+            except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation):
                 continue
         return {}
 

@@ -110,7 +110,7 @@ class Places:
 
         def scrub(value: Any) -> Any:
             if isinstance(value, dict):
-                return {scrub(key): scrub(each) for key, each in value.items()}
+                return {key: scrub(each) for key, each in value.items()}
             if isinstance(value, list):
                 return list(map(scrub, value))
             for spelling in spellings if isinstance(value, str) else ():

@@ -100,15 +100,33 @@ class Writer:
         if is_sensitive(node):
             inner = self._rewrite({key: each for key, each in node.items() if key not in ("metadata", "ref")})
             return node | _written_by(self._sensitive, around=inner)
+        if "function" in node.get("serialization", ()):
+            node["serialization"] = self._keeping_secrets(node["serialization"])
+        if kind == "model" and self._is_whole and not node.get("root_model"):
+            return node | _written_by(_with_unset, around=node)
         if "serialization" in node:
             return node
         if kind in ("any", "bytes", "is-instance", "function-plain"):
             return node | _written_by(self._leaf)
         if kind in ("set", "frozenset"):
             return node | _written_by(lambda value, write: sorted(write(value), key=self.to_json), around=node)
-        if kind == "model" and self._is_whole and not node.get("root_model"):
-            return node | _written_by(_with_unset, around=node)
         return node
+
+    def _keeping_secrets(self, serialiser: Node) -> Node:
+        """Pydantic would mask a secret that the user's own serialiser returns."""
+
+        def kept(value: Any) -> Any:
+            if type(value) is dict:
+                return {key: kept(each) for key, each in value.items()}
+            if type(value) in (list, tuple):
+                return type(value)(map(kept, value))
+            return self.convert(value) if hasattr(value, "get_secret_value") or hasattr(value, "model_dump") else value
+
+        changed = serialiser | {"function": lambda *arguments: kept(serialiser["function"](*arguments))}
+        returned = nodes(serialiser.get("return_schema", {}))
+        if any(is_secret(each) or each.get("type") in ("model", "definition-ref") for each in returned):
+            del changed["return_schema"]
+        return changed
 
     def _sensitive(self, value: Any, write: Callable[[Any], Any]) -> Any:
         return None if value is None else self._secret(write(value))

@@ -129,6 +129,8 @@ async def _fail_without_secrets(service: Service, grant: Grant, request: Fail, s
 
     def scrubbed() -> StepError:
         message, traceback, details = secrets.scrubber(input)([error.message, error.traceback, error.details])
+        if error.details and "cause" in error.details:  # It decides who may read the error, and callers choose secrets.
+            details["cause"] = error.details["cause"]
         return StepError(error.code, message[:20_000], error.retryable, traceback and traceback[:50_000], details)
 
     request.error = await asyncio.to_thread(scrubbed)

@@ -168,6 +168,20 @@ class Loose(BaseModel, extra="allow"):
     url: pydantic.HttpUrl | None = None
 
 
+class OwnSerialisers(BaseModel):
+    key: SecretStr
+    other: SecretStr
+    n: int = 1
+
+    @pydantic.field_serializer("key")
+    def write_key(self, key) -> SecretStr:
+        return key
+
+    @pydantic.model_serializer(mode="wrap")
+    def write(self, write):
+        return write(self) | {"other": self.other}
+
+
 class Point(msgspec.Struct):
     x: int
     tag: bytes
@@ -191,6 +205,10 @@ class Branch(TypedDict, Generic[T]):
         (pydantic.RootModel[list[Tree]], pydantic.RootModel[list[Tree]]([Tree()])),
         (pydantic.HttpUrl, pydantic.HttpUrl("https://example.com/a")),
         (Annotated[Tree, Sensitive], Tree(leaf=b"\xfe")),
+        (OwnSerialisers, OwnSerialisers(key="a", other="b")),
+        (date | datetime, datetime(2030, 1, 1)),
+        (datetime | date, date(2030, 1, 1)),
+        (float | Decimal, Decimal("0.1")),
         (Point, Point(1, b"\xff")),
         (bytearray, bytearray(b"\xff")),
         (dict[bytes, int], {b"\xff": 1}),

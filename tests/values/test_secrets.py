@@ -135,6 +135,20 @@ async def test_an_error_does_not_quote_a_secret_and_each_retry_gets_it(app, seen
     assert SECRET not in str([(await second.path()).raw, [each.raw for each in await second.event_log()]])
 
 
+async def test_a_secret_that_spells_a_target_does_not_change_whose_error_it_is(app, serve, client):
+    app.skill(name="inner")(lambda: 1 / 0)
+
+    @app.traversal
+    async def outer(token: SecretStr):
+        await app.traverse("inner")
+
+    await serve(app)
+    with pytest.raises(TraversalFailed) as failure:
+        await client.traverse(outer, {"token": f"{app.name}.inner"}, 20)
+
+    assert failure.value.details["cause"]["targets"] == [f"{app.name}.inner"]
+
+
 async def test_only_its_caller_can_have_a_secret_result(app, serve, client, client_for):
     @app.skill
     def issue() -> Annotated[str, Sensitive]:
