@@ -49,7 +49,7 @@ class Reader:
                 for problem in error.errors(include_input=False)[:_MOST_PROBLEMS]
             ]
             raise Misfit(f"{'; '.join(problems)}.") from None
-        if marks.is_marked(bytes(sent)):
+        if marks.is_marked(sent):
             restore_unset(value, msgspec.json.decode(sent))
         return value
 

@@ -15,6 +15,7 @@ MASK = "**********"
 RETYPE = f"{MASK} stands for a secret, which is never shown. Type the secret in its place."
 SECRET, SECRET_JSON, UNSET = "$atfgraph.secret", "$atfgraph.secret_json", "$atfgraph.unset"
 
+_START, _DOLLAR, _PIECE_BYTES = b'"$atfgraph.', ord("$"), 32 << 10
 _MASK_JSON = msgspec.json.encode(MASK)
 _TEXT = rb'"(?:[^"\\]++|\\.?)*+'
 _SECRET = re.compile(rb'\{\s*+"\$atfgraph\.secret(?:_json)?"\s*+:\s*+%b(?:"\s*+\}|\Z)' % _TEXT)
@@ -27,8 +28,14 @@ class Hidden(str):
     __slots__ = ()
 
 
-def is_marked(text: bytes) -> bool:
-    return b"$" in text and b'"$atfgraph.' in text  # One byte is looked for many times as fast as several.
+def is_marked(payload: msgspec.Raw | bytes) -> bool:
+    """Every payload passes through here. One byte is found many times as fast as several, and in small copies."""
+    if len(payload) <= _PIECE_BYTES:
+        text = bytes(payload)
+        return _DOLLAR in text and _START in text
+    view = memoryview(payload)
+    pieces = (bytes(view[at : at + _PIECE_BYTES + len(_START)]) for at in range(0, len(view), _PIECE_BYTES))
+    return any(_DOLLAR in piece and _START in piece for piece in pieces)
 
 
 def is_secret(payload: msgspec.Raw) -> bool:
@@ -50,7 +57,7 @@ def without_unset(text: bytes) -> bytes:
 
 def masked(text: bytes) -> bytes:
     """Return the payload, or the beginning of one, as plain JSON with no secret in it."""
-    return without_unset(_SECRET.sub(_MASK_JSON, text)) if is_marked(text) else text
+    return without_unset(_SECRET.sub(_MASK_JSON, text))
 
 
 def opened(members: dict[str, Any]) -> Any:

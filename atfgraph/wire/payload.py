@@ -117,11 +117,10 @@ def encode(value: Any, what: str) -> msgspec.Raw:
 
 def decode(payload: msgspec.Raw) -> Any:
     """Return plain values. The text of a secret is `Hidden`."""
-    text = bytes(payload)
     try:
-        if not marks.is_marked(text):
-            return _decode(text)
-        value = _decode(text := marks.without_unset(text))
+        if not marks.is_marked(payload):
+            return _decode(payload)
+        value = _decode(text := marks.without_unset(bytes(payload)))
         return json.loads(text, object_hook=marks.opened) if marks.has_secret(text) else value
     except (msgspec.DecodeError, RecursionError) as error:
         raise InvalidPayload(f"The JSON cannot be read in Python: {error}.") from None

@@ -92,6 +92,8 @@ class Places:
 
     def shown(self, stored: msgspec.Raw | bytes) -> msgspec.Raw:
         """Return a payload as any read shows it: with no marks, and with no secret of its own or of the schemas."""
+        if not (self._schemas or marks.is_marked(stored)):
+            return msgspec.Raw(stored)
         text = marks.masked(bytes(stored))
         if self._schemas:
             try:

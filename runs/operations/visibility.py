@@ -81,7 +81,7 @@ class Sight:
         if not isinstance(step, Step) or (self._lease and self._lease.step_id == step.parent_id):
             return step
         secrets = self._peer.service.registry.secrets(step.target).result
-        if not (secrets or marks.is_marked(bytes(step.result_json))):
+        if not (secrets or marks.is_marked(step.result_json)):
             return step
         if not (whole or (self._asked_as and self._asked_as == step.parent_id)):  # A handler must never get a mask.
             return replace(step, result_json=secrets.shown(step.result_json))

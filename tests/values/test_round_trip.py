@@ -266,6 +266,11 @@ def test_a_reader_with_no_class_gets_every_field_and_no_mark():
     assert payload.decode(payload.write(Tree(), "value")) == {"leaf": "/w==", "below": []}
 
 
+def test_a_secret_is_found_wherever_it_lies_in_a_large_payload():
+    for length in range((32 << 10) - 20, (32 << 10) + 5):
+        assert payload.decode(payload.write(["x" * length, SecretStr("a")], "value"))[1] == "a"
+
+
 def test_sets_are_written_alike_by_every_process():
     script = """
 import dataclasses, pydantic
