@@ -5,13 +5,12 @@ import dataclasses
 import dis
 import functools
 import inspect
-import os
 import sys
-from collections import ChainMap, UserDict, UserList, deque
+from collections import UserList, deque
 from collections.abc import Iterator, KeysView, Mapping, MappingView
 from datetime import date, time, timedelta, tzinfo
 from email.message import Message
-from types import FunctionType, MappingProxyType, MemberDescriptorType, SimpleNamespace
+from types import FunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 from uuid import UUID
 
@@ -20,12 +19,13 @@ import orjson
 from xxhash import xxh3_128_hexdigest
 
 from atfgraph.wire import payload
+from atfgraph.wire.writing import WHOLE
 
 _SORTED = payload.AS_MSGSPEC | orjson.OPT_SORT_KEYS
 _IMMUTABLE = (str, int, float, UUID, date, time, timedelta)
 _DEPTH = 4  # Of objects within objects. It ends cycles, in the same place whichever way they are entered.
 _EMPTY_BASES = ("builtins", "abc", "collections.abc", "typing")
-_UNWRAPPERS = ("get_secret_value", "tolist", "to_dict")  # The text of a secret, an array or a table leaves things out.
+_UNWRAPPERS = ("tolist", "to_dict")  # The text of an array or a table leaves things out.
 _FRESH_HEADERS = ("date", "message-id", "content-type")  # The last holds a random boundary.
 
 
@@ -78,10 +78,12 @@ class _Writer:
         kind = type(value)
         if isinstance(value, set | frozenset):
             return sorted(value, key=self.content)
-        if isinstance(value, tuple):
+        if isinstance(value, tuple | deque):
             return list(value)
-        if isinstance(value, os.PathLike):
-            return os.fsdecode(value)
+        if isinstance(value, Mapping):
+            return dict(value)
+        if hasattr(kind, "get_secret_value"):
+            return [kind.__name__, value.get_secret_value()]
         if hasattr(kind, "model_dump_json"):
             return [kind.__name__, dict(self._model_fields(value))]
         if dataclasses.is_dataclass(kind) or isinstance(value, msgspec.Struct):
@@ -91,20 +93,23 @@ class _Writer:
             return [kind.__name__, {field.name: each for field, each in given if not _is_default(each, field)}]
         if isinstance(value, type):
             return value.__qualname__
-        return payload.builtin(value)
+        return WHOLE.builtin(value)
 
     def _model_fields(self, model: Any) -> Iterator[tuple[str, Any]]:
         fields = type(model).model_fields
         for name, value in model:
             field = fields.get(name)
-            if field and (field.exclude or _is_default(value, field)):
+            # None that was given is not None that was left: in a partial update, it clears the field.
+            is_cleared = value is None and name in model.model_fields_set
+            if field and (field.exclude or (_is_default(value, field) and not is_cleared)):
                 continue
             if field and name not in model.model_fields_set and isinstance(value, _IMMUTABLE):
                 continue  # Its factory gives another each time, as with an id or the time.
             try:
                 orjson.dumps(value, self._opened, _SORTED)
             except TypeError:  # Only its model knows how to write it.
-                value = model.model_dump(mode="json", include={name}, fallback=self._opened_or_named)
+                dump = model.model_dump(mode="json", include={name}, fallback=self._opened_or_named)
+                value = [dump, self.content(value)]  # The dump masks any secret beside it.
             yield name, value
 
     def _digest(self, value: Any) -> str | None:
@@ -120,16 +125,14 @@ class _Writer:
         kind: Any = type(value)
         if isinstance(value, KeysView):
             return set(value)
-        if isinstance(value, deque | UserList | MappingView):
+        if isinstance(value, UserList | MappingView):
             return list(value)  # type: ignore[arg-type]
-        if isinstance(value, UserDict | ChainMap | MappingProxyType):
-            return dict(value)
         if isinstance(value, Message):
             return [_mail_part(part) for part in value.walk()]
         if hasattr(kind, "pk") or hasattr(kind, "__mapper__"):  # A stored row is the same row when it has changed.
             key = value.pk if hasattr(kind, "pk") else value._sa_instance_state.identity
             return self._attributes(value, private=False) if key is None else key
-        is_comparable = kind.__eq__ not in (object.__eq__, Mapping.__eq__)
+        is_comparable = kind.__eq__ is not object.__eq__
         if kind is SimpleNamespace or _is_own(kind, self.package):
             return self._attributes(value, private=is_comparable and kind is not SimpleNamespace)
         return _text_or_items(value) if (is_comparable or isinstance(value, tzinfo)) and not callable(value) else None
