@@ -10,6 +10,7 @@ from atfgraph.attempt import values
 from atfgraph.attempt.attempt import Attempt, running
 from atfgraph.attempt.context import handlers_loop
 from atfgraph.attempt.effect import Body, Effect
+from atfgraph.replay.content import content_of
 from atfgraph.replay.hooks import is_scheduled
 
 MISSING: Any = object()
@@ -40,10 +41,8 @@ class Lookup(Body):
         self, attempt: Attempt, key: Hashable, cached: Callable[[], Any], computed: Callable[[], Awaitable[Any]]
     ) -> None:
         self.spelling = spelled(key)
-        # Such a key names an object of this process, so it could only tell equal calls apart by mistake.
-        super().__init__(
-            attempt, "cache", "", type(key).__name__.encode() if b" at 0x" in self.spelling else self.spelling
-        )
+        has_address = b" at 0x" in self.spelling  # Which would be another in the next process.
+        super().__init__(attempt, "cache", "", content_of(key) if has_address else self.spelling)
         self._cached, self._computed = cached, computed
 
     def encode(self, value: Any) -> bytes | None:

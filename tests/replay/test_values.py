@@ -168,6 +168,21 @@ async def test_a_cache_gives_what_it_gave_before_whatever_it_holds(app, replayed
     assert seen == [[TRIP, (1, 2), TRIP, "default", False]] * 2
 
 
+async def test_a_cache_key_of_a_plain_class_does_not_get_the_value_of_another(app, run):
+    class Row:
+        def __init__(self, name):
+            self.name = name
+
+    async def handler():
+        row = Row("first" if current_context().attempt == 1 else "second")
+        value = await ResultCache().get_or_compute(row, lambda: row.name)
+        await app.uuid()
+        await crash_once()
+        return value
+
+    assert await run(handler) == "second"
+
+
 @pytest.mark.parametrize("is_full_at_first", [True, False])
 async def test_a_limiter_answers_as_it_did_before(app, replayed, passes, booked, is_full_at_first):
     limiter = RateLimiter(RateLimitPolicy(concurrency=1, max_pending=0))
