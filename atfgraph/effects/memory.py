@@ -27,7 +27,7 @@ _PROBLEMS = {
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """`version` is 0 for an item that does not exist, and rises by one at each write."""
+    """`version` is 0 for an item that does not exist. It rises at each write, and no key has the same one twice."""
 
     value: Any
     version: int

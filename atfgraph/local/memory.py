@@ -11,6 +11,9 @@ from atfgraph.wire.fields import NULL
 from atfgraph.wire.memory import VALUE_BYTES, ListMemory, Remembered, UseMemory
 from atfgraph.wire.steps import PathStep
 
+# No item has this key. Under it, a scope keeps the highest version that was deleted, as an item that has expired.
+_FLOOR = ""
+
 
 class _Item(NamedTuple):
     value: Any = NULL
@@ -39,12 +42,14 @@ def keys_in(items: dict[tuple[str, str], Any], step: PathStep, request: ListMemo
 
 
 def use(items: dict[tuple[str, str], Any], step: PathStep, request: UseMemory, now: float) -> Remembered:
-    place, action = (_scope(step, request), request.item), request.action
-    item = found if (found := items.get(place)) and found.expires_at > now else _Item()
+    scope, action = _scope(step, request), request.action
+    place, floor = (scope, request.item), items.get((scope, _FLOOR), _Item(expires_at=-math.inf))
+    last = items.get(place, floor)  # No key has a version twice, so a write goes on from this even if it has expired.
+    item = last if last.expires_at > now else _Item()
     if request.if_version not in (None, item.version):
         return Remembered(item.version, problem="version_conflict")
-    if action == "delete":
-        items.pop(place, None)
+    if action == "delete" and items.pop(place, None):
+        items[scope, _FLOOR] = floor._replace(version=max(floor.version, last.version))
     if action in ("get", "delete"):
         return Remembered(item.version, item.value if action == "get" else NULL)
     old, new = payload.decode(item.value), request.value
@@ -61,5 +66,5 @@ def use(items: dict[tuple[str, str], Any], step: PathStep, request: UseMemory, n
     if len(new) > VALUE_BYTES:
         return Remembered(item.version, problem="value_too_large")
     kept = math.inf if action == "set" else item.expires_at
-    items[place] = _Item(new, item.version + 1, kept if request.ttl is None else now + request.ttl)
-    return Remembered(item.version + 1, new if action == "incr" else NULL)
+    items[place] = _Item(new, last.version + 1, kept if request.ttl is None else now + request.ttl)
+    return Remembered(last.version + 1, new if action == "incr" else NULL)

@@ -1,4 +1,4 @@
-"""Bulk actions, and the mark that an erased retry leaves."""
+"""Bulk actions, the mark that an erased retry leaves, and the floor under the versions in a scope of memory."""
 
 import django.db.models.deletion
 from django.db import migrations, models
@@ -44,6 +44,13 @@ class Migration(migrations.Migration):
             options={
                 "verbose_name_plural": "erased retries",
             },
+        ),
+        migrations.CreateModel(
+            name="MemoryFloor",
+            fields=[
+                ("scope", models.TextField(db_collation="C", primary_key=True, serialize=False)),
+                ("version", models.BigIntegerField()),
+            ],
         ),
         migrations.CreateModel(
             name="BulkRun",

@@ -3,7 +3,7 @@
 from runs.models.bulk import BulkAction, BulkRun
 from runs.models.live import Closing, Lease, Listener, OpenCall, Pulse, QueueEntry, Server, Tally, Turn
 from runs.models.log import Attempt, Blob, ErasedRetry, Event, GuardrailFailure, ListedAttempt, ModelCall, Record
-from runs.models.shared import Budget, Memory, RateBucket
+from runs.models.shared import Budget, Memory, MemoryFloor, RateBucket
 from runs.models.step import Step
 from runs.models.waits import Signal, Wait
 
@@ -21,6 +21,7 @@ __all__ = [
     "ListedAttempt",
     "Listener",
     "Memory",
+    "MemoryFloor",
     "ModelCall",
     "OpenCall",
     "Pulse",

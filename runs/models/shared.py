@@ -21,6 +21,16 @@ class Memory(models.Model):
         return f"{self.scope} {self.key}"
 
 
+class MemoryFloor(models.Model):
+    """The highest version that has gone from a scope of memory. New items start above it, so no key has one twice."""
+
+    scope = models.TextField(primary_key=True, db_collation="C")
+    version = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return self.scope
+
+
 class Budget(models.Model):
     """The limits on a step and all below it, and what has been spent of them."""
 

@@ -13,7 +13,7 @@ from nodes.registration import NOW
 from policies.models import AuditEntry
 from policies.orm import in_thread
 from runs.engine.service import Service
-from runs.models import Closing, Memory
+from runs.models import Closing, Memory, MemoryFloor
 from runs.operations.memory import session_scope
 from runs.operations.peer import Peer
 from runs.operations.submit import cancel_turns
@@ -93,8 +93,9 @@ async def _erase_session(peer: Peer, owner: str, session_id: str) -> Pruned:
             break
         for root_id in await in_thread(lambda: list(ended.all())):
             await _end_all_below(service, str(root_id))
-    # Two erasures side by side can each leave the memory to the other.
-    await in_thread(Memory.objects.filter(~Exists(turns), scope=session_scope(owner, session_id)).delete)
+    # Two erasures side by side can each leave the memory to the other. The floor goes last, as a sweep can raise it.
+    for model in (Memory, MemoryFloor):
+        await in_thread(model.objects.filter(~Exists(turns), scope=session_scope(owner, session_id)).delete)
     if total.runs or total.left:
         await in_thread(
             AuditEntry.write, caller, "session.erased", session_id, f"Of {owner}. Erased {total.in_words()}"

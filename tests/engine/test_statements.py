@@ -51,5 +51,5 @@ async def test_no_plan_reads_all_of_history_whatever_the_statistics(app, serve, 
             scans |= {(name, table) for table in whole_scans(explained[0]["Plan"])}
 
     growing = {"runs_step", "runs_event", "runs_attempt", "runs_record", "runs_blob", "runs_modelcall"}
-    growing |= {"runs_wait", "runs_signal", "runs_listener", "runs_turn"}
+    growing |= {"runs_wait", "runs_signal", "runs_listener", "runs_turn", "runs_memoryfloor"}
     assert {(name, table) for name, table in scans if table in growing} == set()

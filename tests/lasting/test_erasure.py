@@ -34,6 +34,9 @@ async def test_pruning_leaves_nothing_of_a_run_in_any_table(app, serve, client, 
         await app.ai("private", model=ScriptedModel("private"))
         await app.memory.run.set("k", "private")
         await app.memory.session.set("k", "private")
+        for memory in (app.memory.run, app.memory.session):
+            await memory.set("gone", "private")
+            await memory.delete("gone")
         await app.wait_for("go")
         await app.traverse("refuse", text="private" * 10_000)
 
@@ -41,7 +44,7 @@ async def test_pruning_leaves_nothing_of_a_run_in_any_table(app, serve, client, 
     handle = await client.submit(f"{app.name}.everything", session_id="s", labels={"customer": "7"})
     await handle.signal("go", "private")
     await until_status(handle, "failed")
-    assert len(used := tables_with_rows(server)) == 11
+    assert len(used := tables_with_rows(server)) == 12
 
     for choice, runs in (
         (("--label", "customer=8"), 0),

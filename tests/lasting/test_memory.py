@@ -278,6 +278,51 @@ async def test_a_write_under_a_lost_lease_is_refused(manual, client, server):
     assert server.sql("SELECT FROM runs_memory WHERE scope = %s", f"run:{handle.id}") == []
 
 
+@pytest.mark.parametrize("is_swept", [False, True])
+async def test_a_lease_that_expired_is_not_released_by_its_former_holder(manual, client, server, is_swept):
+    worker = await manual()
+    scope = f"run:{(await client.submit(worker.target)).id}"
+    task = await worker.claim()
+
+    async def use(action, **options):
+        request = UseMemory(task.step_id, task.lease_token, None, "run", "lease", action, **options)
+        reply = await client.request(ops.USE_MEMORY, request)
+        return reply.version, reply.problem
+
+    assert [await use("set", if_version=0), await use("set", ttl=0.001)] == [(1, None), (2, None)]
+    if is_swept:
+        await until(lambda: not server.sql("SELECT FROM runs_memory WHERE scope = %s", scope), "the sweep")
+    else:
+        await asyncio.sleep(0.002)
+
+    assert await use("set", if_version=0) == (3, None)
+    for stale in (1, 2):
+        assert await use("delete", if_version=stale) == (3, "version_conflict")
+
+
+async def test_a_retry_of_a_run_gives_no_version_that_the_run_gave(app, serve, client):
+    @app.skill()
+    async def borrow():
+        await app.memory.run.set("kept", 1)
+        version = await app.memory.run.set("k", "old")
+        await app.memory.run.delete("k")
+        return version
+
+    failures = [ConnectionError()]
+
+    @app.traversal()
+    async def main():
+        old = await app.traverse("borrow")
+        if failures:
+            raise failures.pop()
+        return [old, await app.memory.run.set("k", "new", if_version=0), await app.memory.run.set("kept", 2)]
+
+    await serve(app)
+    await until_status(first := await client.submit(f"{app.name}.main"), "failed")
+
+    assert await (await first.retry()).result() == [1, 2, 2]
+
+
 async def test_policies_govern_shared_scopes(app, serve, client):
     writes = {"properties": {"action": {"not": {"enum": ["get", "list"]}}}}
     await client.request(ops.ADD_POLICY, AccessPolicy(app.name, "deny", f"node:{app.name}", "memory:prices", writes))

@@ -42,6 +42,57 @@ async def a_stale_version_is_refused(app):
     await app.memory.run.set("k", 1, if_version=3)
 
 
+async def outcomes_of_stale_writes(memory, version):
+    stale = memory.set("k", "stale", if_version=version), memory.delete("k", if_version=version)
+    return [each.code for each in await asyncio.gather(*stale, return_exceptions=True)]
+
+
+@case([[1, 2, 1], 0, 3, ["version_conflict"] * 2, "new", ["k"], 1])
+async def a_version_does_not_come_again_after_a_delete(app):
+    memory = app.memory.run
+    before = [await memory.set(key, "old") for key in ("k", "k", "lower")]
+    for key in ("k", "lower", "absent"):
+        await memory.delete(key)
+    return [
+        before,
+        (await memory.entry("k")).version,
+        await memory.set("k", "new", if_version=0),
+        await outcomes_of_stale_writes(memory, 1),
+        await memory.get("k"),
+        await memory.list(),
+        await app.memory.node.set("k", "elsewhere"),
+    ]
+
+
+@case([1, 0, 2, ["version_conflict"] * 2, "new"])
+async def a_version_does_not_come_again_after_its_ttl(app):
+    memory = app.memory.run
+    first = await memory.set("k", "old", if_version=0, ttl=0.05)
+    await app.sleep(0.06)
+    return [
+        first,
+        (await memory.entry("k")).version,
+        await memory.set("k", "new", if_version=0),
+        await outcomes_of_stale_writes(memory, first),
+        await memory.get("k"),
+    ]
+
+
+@case([False, 2, [1], 5, 3])
+async def additions_start_afresh_at_a_new_version(app):
+    memory = app.memory.run
+    await memory.set("k", "old", ttl=0.05)
+    await app.sleep(0.06)
+    seen = [await memory.delete("k"), await memory.append("k", 1), await memory.get("k")]
+    await memory.delete("k")
+    return [*seen, await memory.incr("k", 5), (await memory.entry("k")).version]
+
+
+@case("invalid_request")
+async def an_item_has_a_key(app):
+    await app.memory.run.set("", 1)
+
+
 @case("unknown_version")
 async def an_unknown_version_is_refused(app):
     await app.call_with("echo", {"value": 1}, version="9.9")

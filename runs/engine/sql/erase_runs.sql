@@ -32,8 +32,11 @@ WITH asked AS MATERIALIZED (
             AND id <> ALL ((SELECT ids FROM roots)::uuid[])
         LIMIT 1
     ) IS NULL AND session_id IS NOT NULL
+), emptied AS MATERIALIZED (
+    SELECT ARRAY(SELECT scope FROM scopes WHERE NOT %(dry_run)s::bool) AS scopes
 ),
-memory AS (DELETE FROM runs_memory WHERE scope = ANY (ARRAY(SELECT scope FROM scopes WHERE NOT %(dry_run)s::bool))),
+memory AS (DELETE FROM runs_memory WHERE scope = ANY ((SELECT scopes FROM emptied)::text[])),
+floors AS (DELETE FROM runs_memoryfloor WHERE scope = ANY ((SELECT scopes FROM emptied)::text[])),
 events AS (DELETE FROM runs_event WHERE step_id = ANY ((SELECT ids FROM steps)::uuid[])),
 attempts AS (DELETE FROM runs_attempt WHERE step_id = ANY ((SELECT ids FROM steps)::uuid[])),
 records AS (DELETE FROM runs_record WHERE step_id = ANY ((SELECT ids FROM steps)::uuid[])),

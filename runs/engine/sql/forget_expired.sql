@@ -1,3 +1,8 @@
 -- forget_expired.sql: removes a batch of items of memory whose time to live has passed.
-DELETE FROM runs_memory
-WHERE ctid = ANY (ARRAY(SELECT ctid FROM runs_memory WHERE expires_at <= atf_now() LIMIT 1000));
+WITH removed AS (
+    DELETE FROM runs_memory
+    WHERE ctid = ANY (ARRAY(SELECT ctid FROM runs_memory WHERE expires_at <= atf_now() LIMIT 1000))
+    RETURNING scope, version
+)
+\ir parts/raise_memory_floors.sql
+;

@@ -1,6 +1,7 @@
 -- use_memory.sql: reads or changes one item for each request, and records the reply under any key in the same breath.
 -- A request whose key has a record gets that reply and changes nothing. No two requests here name the same item.
 -- The record of one that `lasts` is for every generation, unless it changed nothing.
+-- No key has a version twice: a write goes on from the key's row, even one that has expired, or else from its scope's floor.
 WITH asked AS (
     SELECT unnest(%(n)s::int[]) AS n,
         unnest(%(step_id)s::uuid[]) AS step_id,
@@ -45,21 +46,29 @@ WITH asked AS (
         WHEN new IS NULL AND action = 'incr' THEN 'not_a_number'
         WHEN new IS NULL AND action = 'append' THEN 'not_a_list'
         WHEN length(new) > %(value_bytes)s::int THEN 'value_too_large'
-    END AS problem
+    END AS problem, CASE WHEN new IS NOT NULL THEN 1 + coalesce(
+        nullif(version, 0),
+        (SELECT version FROM runs_memory WHERE scope = computed.scope AND key = computed.item),
+        (SELECT version FROM runs_memoryfloor WHERE scope = computed.scope),
+        0
+    ) END AS new_version
     FROM computed
 ), written AS (
     INSERT INTO runs_memory (scope, key, value, version, expires_at)
-    SELECT scope, item, new, version + 1, expires_at FROM judged WHERE new IS NOT NULL AND problem IS NULL
+    SELECT scope, item, new, new_version, expires_at FROM judged WHERE new IS NOT NULL AND problem IS NULL
     ON CONFLICT (scope, key) DO UPDATE SET value = excluded.value, version = excluded.version, expires_at = excluded.expires_at
-), deleted AS (
+), removed AS (
     DELETE FROM runs_memory WHERE ctid = ANY (ARRAY(
         SELECT (SELECT ctid FROM runs_memory WHERE scope = judged.scope AND key = judged.item)
         FROM judged WHERE action = 'delete' AND problem IS NULL
     ))
+    RETURNING scope, version
+), floors AS (
+    \ir parts/raise_memory_floors.sql
 ), replies AS (
     SELECT n, step_id, CASE WHEN lasts AND problem IS NULL THEN -1 ELSE generation END AS generation, key, tag, CASE
         WHEN problem IS NOT NULL THEN convert_to(format('{"version":%s,"problem":"%s"}', version, problem), 'UTF8')
-        ELSE convert_to(format('{"version":%s,"value":', version + (new IS NOT NULL)::int), 'UTF8')
+        ELSE convert_to(format('{"version":%s,"value":', coalesce(new_version, version)), 'UTF8')
             || coalesce(CASE action WHEN 'get' THEN old WHEN 'incr' THEN new END, 'null') || '}'
     END AS reply
     FROM judged
