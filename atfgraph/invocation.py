@@ -10,6 +10,7 @@ from atfgraph.attempt.attempt import Attempt, Program
 from atfgraph.attempt.context import current_context
 from atfgraph.attempt.user_code import call_on_loop
 from atfgraph.guardrails import enforce
+from atfgraph.guardrails.guardrail import Guardrail, ValueRule
 from atfgraph.guardrails.holding import Release, held
 from atfgraph.node import Node
 from atfgraph.wire import payload
@@ -47,7 +48,10 @@ async def _invoke(attempt: Attempt) -> msgspec.Raw:
         if any(guardrail.applies_to("output") for guardrail in guardrails):
             releases = []
     held.set(releases)
-    arguments = handler.signature.arguments(task.target, task.input, converts=not format1.took_text_as_bytes(attempt))
+    valid = handler.signature.validated(task.target, task.input, converts=not format1.took_text_as_bytes(attempt))
+    if guardrails:
+        await _judge_converted(guardrails, valid, task.input)
+    arguments = handler.signature.keywords(valid)
     if handler.is_async:
         value = await call_on_loop(functools.partial(handler.function, **arguments))
     else:
@@ -60,3 +64,11 @@ async def _invoke(attempt: Attempt) -> msgspec.Raw:
         for release in releases:
             await release(bytes(result))
     return result
+
+
+async def _judge_converted(guardrails: list[Guardrail], valid: object, sent: msgspec.Raw) -> None:
+    """A field may have been sent under another name, or as text that has now become a number."""
+    from atfgraph.guardrails.converted import as_json  # Keeps Pydantic out of `import atfgraph`.
+
+    if rules := [each for each in guardrails if isinstance(each, ValueRule) and each.applies_to("input")]:
+        await enforce(rules, "input", as_json(valid, payload.decode(sent)), current_context())

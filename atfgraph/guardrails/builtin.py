@@ -3,14 +3,17 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
 from typing import Any, TypeVar
 
 import msgspec
 
-from atfgraph.guardrails.guardrail import Guardrail, Phase
+from atfgraph.guardrails.guardrail import Guardrail, Phase, ValueRule
 from atfgraph.guardrails.values import LEFT_OUT, UNREACHABLE, comparable, field_of, texts_in
 
 T = TypeVar("T")
+
+_compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=float).encode
 
 
 def deny_patterns(name: str, patterns: Iterable[str | re.Pattern[str]], phase: Phase = "both") -> Guardrail:
@@ -30,7 +33,7 @@ def deny_patterns(name: str, patterns: Iterable[str | re.Pattern[str]], phase: P
                 return [*reasons, f"the pattern {pattern.text} took too long to check ({advice})"]
         return reasons
 
-    return Guardrail(name, check, phase, "refuses text that matches a denied pattern")
+    return ValueRule(name, check, phase, "refuses text that matches a denied pattern")
 
 
 def max_chars(name: str, limit: int, fields: Iterable[str] | None = None, phase: Phase = "output") -> Guardrail:
@@ -40,8 +43,7 @@ def max_chars(name: str, limit: int, fields: Iterable[str] | None = None, phase:
     bounded = None if fields is None else _field_names(name, "fields", fields)
 
     def too_long(value: Any) -> bool:
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-        return len(text) > limit
+        return len(value if isinstance(value, str) else _compact_json(value)) > limit
 
     def check(value: Any) -> list[str]:
         excess = f"is longer than {limit} characters"
@@ -49,7 +51,7 @@ def max_chars(name: str, limit: int, fields: Iterable[str] | None = None, phase:
             return [f"it {excess}"] if too_long(value) else []
         return [reason for field in bounded for reason in _judge_field(value, field, too_long, excess)]
 
-    return Guardrail(name, check, phase, f"allows at most {limit} characters")
+    return ValueRule(name, check, phase, f"allows at most {limit} characters")
 
 
 def require_keys(name: str, keys: Iterable[str], phase: Phase = "output") -> Guardrail:
@@ -69,10 +71,14 @@ def allowed_values(name: str, field: str, values: Iterable[Any], phase: Phase = 
     allowed = set(map(comparable, choices))
     listing = json.dumps(choices, ensure_ascii=False)
 
-    def check(value: Any) -> list[str]:
-        return _judge_field(value, field, lambda found: comparable(found) not in allowed, f"is not one of {listing}")
+    def is_other(found: Any) -> bool:
+        forms = (float(found), str(found), found) if isinstance(found, Decimal) else (comparable(found),)
+        return allowed.isdisjoint(forms)
 
-    return Guardrail(name, check, phase, f"limits {field} to {listing}")
+    def check(value: Any) -> list[str]:
+        return _judge_field(value, field, is_other, f"is not one of {listing}")
+
+    return ValueRule(name, check, phase, f"limits {field} to {listing}")
 
 
 def json_schema(name: str, schema: Mapping[str, Any] | bool, phase: Phase = "output") -> Guardrail:
@@ -80,7 +86,7 @@ def json_schema(name: str, schema: Mapping[str, Any] | bool, phase: Phase = "out
     # The validator is slow to import, and most programs never need it.
     from atfgraph.guardrails.schema import schema_check
 
-    return Guardrail(name, schema_check(f'guardrail "{name}"', schema), phase, "requires a fit to a JSON Schema")
+    return ValueRule(name, schema_check(f'guardrail "{name}"', schema), phase, "requires a fit to a JSON Schema")
 
 
 def _judge_field(value: Any, field: str, is_wrong: Callable[[Any], bool], complaint: str) -> list[str]:

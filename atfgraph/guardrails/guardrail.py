@@ -44,6 +44,12 @@ class Guardrail:
         return await returned if inspect.isawaitable(returned) else returned
 
 
+class ValueRule(Guardrail):
+    """A built-in check of values. It has no effects, so it judges an input again once that has been converted."""
+
+    __slots__ = ()
+
+
 def _taking_value_and_context(name: str, check: Check) -> Callable[[Any, ExecutionContext], object]:
     try:
         signature = inspect.signature(check)

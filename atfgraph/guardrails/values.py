@@ -8,6 +8,14 @@ LEFT_OUT: Any = object()
 UNREACHABLE: Any = object()
 
 
+class Fields(dict[str, Any]):
+    """An instance's fields under their aliases. `field_of` also finds each by its other names."""
+
+    def __init__(self, members: dict[str, Any]) -> None:
+        super().__init__(members)
+        self.by_other_name: dict[str, Any] = {}
+
+
 def texts_in(value: Any) -> list[str]:
     """Return every string, key and number as a person would read it, with no JSON escapes."""
     texts: list[str] = []
@@ -42,6 +50,8 @@ def field_of(value: Any, field: str) -> Any:
     for key in field.split("."):
         if not isinstance(value, dict):
             return LEFT_OUT if value is None else UNREACHABLE
+        if isinstance(value, Fields):
+            value = value.by_other_name | value
         if key not in value:
             return LEFT_OUT
         value = value[key]

@@ -65,8 +65,8 @@ class Signature:
     def secrets(self) -> Secrets:
         return Secrets(Places([self.input_schema()]), Places([self.output_schema()]))
 
-    def arguments(self, target: str, input: msgspec.Raw, *, converts: bool = True) -> dict[str, Any]:
-        """Return the handler's keyword arguments, converted to the hinted types."""
+    def validated(self, target: str, input: msgspec.Raw, *, converts: bool = True) -> Any:
+        """Return a model of the input, converted to the hinted types."""
         try:
             valid = self._reader.read(input, "input", converts=converts)
             for name in self._fixed:
@@ -74,6 +74,10 @@ class Signature:
                     raise Misfit(f"{name}: The node has fixed this argument.")
         except Misfit as misfit:
             raise HandlerError(f"Invalid input for {target}. {misfit}", code="invalid_input") from None
+        return valid
+
+    def keywords(self, valid: Any) -> dict[str, Any]:
+        """Return the handler's keyword arguments from what `validated` gave."""
         arguments = dict(zip(self._names, valid.__dict__.values(), strict=True))
         return arguments | valid.__pydantic_extra__ if valid.__pydantic_extra__ else arguments
 

@@ -40,7 +40,9 @@ def test_values_are_in_one_group_when_the_handler_gets_the_same(hint, same, othe
 
     signature = Signature(handler, {})
     *groups, apart = (group_of({"key": each}, "key", signature.input_schema()) for each in (*same, other))
-    first, *rest = (signature.arguments("node.handler", encode({"key": each}, "input")) for each in same)
+    first, *rest = (
+        signature.keywords(signature.validated("node.handler", encode({"key": each}, "input"))) for each in same
+    )
 
     assert all(each == first for each in rest)
     assert set(groups) == {groups[0]} != {apart}

@@ -104,7 +104,8 @@ def hinted_values(draw):
 def as_input(hint, value):
     def handler(given: hint): ...
 
-    return Signature(handler, {}).arguments("node.handler", payload.write({"given": value}, "input"))["given"]
+    signature = Signature(handler, {})
+    return signature.keywords(signature.validated("node.handler", payload.write({"given": value}, "input")))["given"]
 
 
 def as_result(hint, value):
