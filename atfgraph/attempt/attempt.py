@@ -26,6 +26,7 @@ from atfgraph.replay.tape import Tape
 from atfgraph.wire import operations as ops
 from atfgraph.wire.fields import NULL
 from atfgraph.wire.operations import A, Operation, Q
+from atfgraph.wire.secrets import NOWHERE
 from atfgraph.wire.waits import MOST_PARKED_ON, Park, Parked
 from atfgraph.wire.workers import Complete, Fail, LeaseRequest, RecordKind, SaveRecord, Task
 
@@ -196,6 +197,8 @@ class Attempt(Holder):
     def _fail(self, error: BaseException) -> None:
         self.exception = error
         described = failures.describe(error, self.program.retry_on)
+        if NOWHERE.hides_any(self.task.input):  # The server looks at the input only if a schema marks some of it.
+            described = NOWHERE.scrubbed(described, self.task.input)
         self._log(logging.WARNING, "%s failed with %s.", described.code)
         if self._tape and not self.is_over:
             self.scheduler.wind_up()

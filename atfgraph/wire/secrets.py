@@ -1,6 +1,7 @@
 """Hide the fields that a capability's schemas mark as secret."""
 
 import contextlib
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +11,7 @@ from atfgraph.errors import InvalidPayload
 from atfgraph.wire import marks, payload
 from atfgraph.wire.nodes import Definition
 from atfgraph.wire.schemas import Schema, alternatives, listed, named
+from atfgraph.wire.steps import StepError
 
 _SHORTEST_SCRUBBED = 4  # Shorter text turns up by chance, and masking it there would give it away.
 _decode_exactly = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(text)).decode
@@ -105,9 +107,18 @@ class Places:
     def hides_any(self, stored: msgspec.Raw) -> bool:
         return marks.has_secret(bytes(stored)) or bool(self and self._found_in(stored))
 
-    def scrubber(self, stored: msgspec.Raw) -> Callable[[Any], Any]:
+    def scrubbed(self, error: StepError, input: msgspec.Raw) -> StepError:
+        """An exception often quotes what it was given."""
+        message, traceback, details = self._scrubber(input)([error.message, error.traceback, error.details])
+        if error.details and "cause" in error.details:  # It decides who may read the error, and callers choose secrets.
+            details["cause"] = error.details["cause"]
+        return StepError(error.code, message[:20_000], error.retryable, traceback and traceback[:50_000], details)
+
+    def _scrubber(self, stored: msgspec.Raw) -> Callable[[Any], Any]:
         """Return what masks this payload's secrets wherever the text in another value quotes them."""
-        texts = {text for text in _texts(self._found_in(stored)) if len(text) >= _SHORTEST_SCRUBBED}
+        texts = {
+            text for text in _texts([self._found_in(stored), _marked_in(stored)]) if len(text) >= _SHORTEST_SCRUBBED
+        }
         spellings = sorted(texts | {repr(text)[1:-1] for text in texts}, key=len, reverse=True)
 
         def scrub(value: Any) -> Any:
@@ -126,6 +137,19 @@ class Places:
         with contextlib.suppress(InvalidPayload, RecursionError):
             self.hide(payload.decode(stored), found.append)
         return found
+
+
+def _marked_in(stored: msgspec.Raw) -> list[Any]:
+    found: list[Any] = []
+
+    def note(members: dict[str, Any]) -> None:
+        if (secret := marks.opened(members)) is not members:
+            found.append(secret)
+
+    if marks.has_secret(text := bytes(stored)):
+        with contextlib.suppress(ValueError, RecursionError):
+            json.loads(text, object_hook=note)
+    return found
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -12,7 +12,6 @@ from atfgraph.wire.fields import Done
 from atfgraph.wire.nodes import Options
 from atfgraph.wire.payload import FRAME_BYTES, Limits
 from atfgraph.wire.secrets import Places
-from atfgraph.wire.steps import StepError
 from atfgraph.wire.workers import (
     Complete,
     Fail,
@@ -129,16 +128,9 @@ def fail(peer: Peer, grant: Grant, request: Fail) -> Awaitable[Done]:
 
 
 async def _fail_without_secrets(service: Service, grant: Grant, request: Fail, secrets: Places) -> Done:
-    """An exception often quotes what it was given."""
-    error, input = request.error, await service.steps.input_of(grant.step_id)
-
-    def scrubbed() -> StepError:
-        message, traceback, details = secrets.scrubber(input)([error.message, error.traceback, error.details])
-        if error.details and "cause" in error.details:  # It decides who may read the error, and callers choose secrets.
-            details["cause"] = error.details["cause"]
-        return StepError(error.code, message[:20_000], error.retryable, traceback and traceback[:50_000], details)
-
-    request.error = await asyncio.to_thread(scrubbed)
+    """A worker masks what the input itself marks. Only the server knows the schemas of every version."""
+    input = await service.steps.input_of(grant.step_id)
+    request.error = await asyncio.to_thread(secrets.scrubbed, request.error, input)
     return await _fail(service, grant, request)
 
 

@@ -135,6 +135,20 @@ async def test_an_error_does_not_quote_a_secret_and_each_retry_gets_it(app, seen
     assert SECRET not in str([(await second.path()).raw, [each.raw for each in await second.event_log()]])
 
 
+@pytest.mark.parametrize("sent", [SecretStr(SECRET), {"deep": [SecretStr(SECRET)]}])
+async def test_an_error_does_not_quote_a_secret_that_no_hint_marks(app, serve, client, sent):
+    @app.skill
+    def check(token, user):
+        raise ValueError(f"{token} of {user} has expired")
+
+    await serve(app)
+    handle = await client.submit(check, {"token": sent, "user": "visible-ada"})
+    with pytest.raises(TraversalFailed, match=rf"{re.escape(MASK)}.* of visible-ada has expired"):
+        await handle.result(20)
+
+    assert SECRET not in str([(await handle.get()).raw, [each.raw for each in await handle.event_log()]])
+
+
 async def test_a_secret_that_spells_a_target_does_not_change_whose_error_it_is(app, serve, client):
     app.skill(name="inner")(lambda: 1 / 0)
 
