@@ -19,8 +19,9 @@ _LONGEST_PING = 4096
 class ServerlessHost:
     """Module-level limiters and caches last from one warm call to the next.
 
-    Steps that are unfinished shortly before `max_seconds` are handed back, at no cost to their budgets. `secret`
-    (default: ATFGRAPH_WAKE_SECRET) is what `atfg wake` printed.
+    Steps that are unfinished shortly before `max_seconds` are handed back, at no cost to their budgets, unless
+    they get no further from one invocation to the next. `secret` (default: ATFGRAPH_WAKE_SECRET) is what
+    `atfg wake` printed.
     """
 
     def __init__(self, app: Node, max_seconds: float = 50, *, secret: str | None = None) -> None:
@@ -57,7 +58,7 @@ class ServerlessHost:
         spare = min(2.5, seconds / 5)
         grace = min(10, seconds / 3 - spare)
         workers = [Worker(agent, grace_seconds=grace) for agent in self.app.team()]
-        timers = [loop.call_at(ends_at - spare - grace, worker.stop) for worker in workers]
+        timers = [loop.call_at(ends_at - spare - grace, worker.end_invocation) for worker in workers]
         try:
             await drain(workers[:1], workers[1:])
         finally:

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import functools
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
@@ -57,6 +58,7 @@ class Attempt(Holder):
     adapt: Callable[[Any], None] | None = None  # Is given each effect first, if the step was stored in another format.
     is_over = False  # Its outcome is decided, though the handler may still be unwinding.
     is_cancelled = is_parked = False
+    _has_recorded = False  # It has saved something that the next attempt would go on from.
     exception: BaseException | None = None
     runner: asyncio.Task[None] | None = None
     tape_write: asyncio.Future[Any] | None = None
@@ -151,6 +153,16 @@ class Attempt(Holder):
                 self._tape.save()
             self._report(ops.HAND_BACK, LeaseRequest(self.task.step_id, self.task.lease_token))
             self._interrupt()
+
+    def is_stuck(self, since: float) -> bool:
+        """Whether it has run since that time of the monotonic clock, and a replay would be no further on for it."""
+        if self.is_over or self.runner is None or self._started_at > since or self.awaits_children:
+            return False
+        if self._tape:
+            self._tape.save()
+            if self.scheduler.timers.next_deadline(with_tickers=False) < math.inf:  # A replay keeps its deadline.
+                return False
+        return not self._has_recorded
 
     def revoke(self, *, is_parked: bool = False) -> None:
         """The server has taken the lease away."""
@@ -257,6 +269,8 @@ class Attempt(Holder):
         return self.send(operation, body)
 
     def send(self, operation: Operation[Q, A], body: Q) -> asyncio.Future[A]:
+        if operation is ops.SAVE_RECORD:
+            self._has_recorded = True
         self.last_write = reply = self.host.channel.request(operation, body)
         return reply
 

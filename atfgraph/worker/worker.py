@@ -21,7 +21,7 @@ from atfgraph.attempt.context import serving, variables_for_handlers
 from atfgraph.attempt.parking import WARM_SECONDS, WarmHandlers
 from atfgraph.attempt.permits import Permits
 from atfgraph.attempt.threads import Threads
-from atfgraph.errors import AtfgraphError, NotFound
+from atfgraph.errors import AtfgraphError, HandlerError, NotFound
 from atfgraph.invocation import program_for
 from atfgraph.node import Node
 from atfgraph.replay.hooks import Hooks
@@ -41,6 +41,8 @@ GRACE_SECONDS = 6.0  # With the farewell, inside the 10 s that Docker allows bef
 _FAREWELL_SECONDS = 2.0
 _STALLED_SECONDS = 0.5
 _POLL_SECONDS = 0.02
+_FEWEST_INVOCATIONS = 3  # One may have been slow by chance.
+_START_OF_INVOCATION = 0.1  # A step that began within this share of it has had all the time that it can get.
 
 
 class Worker:
@@ -77,6 +79,8 @@ class Worker:
         self._grace_seconds = grace_seconds
         self._stopping = asyncio.Event()
         self._accepted = 0
+        self._ready_at: float | None = None
+        self._is_out_of_time = False
         self._program_for = functools.cache(functools.partial(program_for, agent))
 
     async def __aenter__(self) -> "Worker":
@@ -99,6 +103,11 @@ class Worker:
             self._grace_seconds = 0
         self._stopping.set()
         self.channel.nudge()
+
+    def end_invocation(self) -> None:
+        """Stop, and fail each step that another invocation of this length would bring no further."""
+        self._is_out_of_time = True
+        self.stop()
 
     async def serve(self, *, until_idle: bool = False) -> None:
         """Run steps until `stop()` or, with `until_idle`, until there are none left."""
@@ -134,6 +143,7 @@ class Worker:
             seconds = (await self.channel.request(ops.REGISTER_WORKER, registration)).lease_seconds
             self._leases.seconds, self._claims.poll_seconds = seconds, seconds / 2
             self.channel.longest_pause = min(1.0, seconds / 6)
+            self._ready_at = self._ready_at or time.monotonic()
             self.ready.set()
             self._claims.refresh()
             logger.info(
@@ -172,6 +182,8 @@ class Worker:
         # Parked, they need no replay until they have something to do.
         if parking := [asked for each in attempts if each.is_warm and (asked := each.park(even_if_busy=False))]:
             await asyncio.wait(parking, timeout=_FAREWELL_SECONDS / 2)
+        if self._is_out_of_time and self._ready_at:
+            _fail_stuck(attempts, self._ready_at)
         for attempt in attempts:
             attempt.hand_back()
         with contextlib.suppress(AtfgraphError, TimeoutError):
@@ -221,6 +233,20 @@ class Worker:
         if self.ready.is_set():
             is_closed = self._stopping.is_set() or self.threads.are_exhausted
             self._claims.offer(*((0, None) if is_closed else self.permits.offer()))
+
+
+def _fail_stuck(attempts: Sequence[Attempt], ready_at: float) -> None:
+    seconds = time.monotonic() - ready_at
+    for attempt in attempts:
+        task = attempt.task
+        is_repeated = task.attempt - task.generation >= _FEWEST_INVOCATIONS
+        if is_repeated and attempt.is_stuck(ready_at + seconds * _START_OF_INVOCATION):
+            message = (
+                f"{task.target} needs longer than one serverless invocation: in attempt {task.attempt} it had "
+                f"{seconds:.1f} s, and recorded nothing to go on from. Raise max_seconds and the platform's time "
+                "limit, or split the handler into children."
+            )
+            attempt.abort(HandlerError(message, code="invocation_too_short"))
 
 
 async def drain(leads: Sequence[Worker], subagents: Sequence[Worker]) -> None:

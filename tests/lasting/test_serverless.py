@@ -130,6 +130,35 @@ async def test_a_lambda_hands_back_what_it_cannot_finish_in_its_time(app, client
     assert await handle.result() == "done"
 
 
+async def test_only_a_handler_that_gets_no_further_in_a_whole_invocation_fails(app, client):
+    @app.skill
+    async def stuck():
+        await app.progress("Starting")
+        await forever()
+
+    @app.skill
+    async def advances():
+        attempt = current_context().attempt
+        for number in range(attempt):
+            await app.once(f"part {number}", lambda: None)
+        return await forever() if attempt < 5 else "done"
+
+    @app.skill
+    async def sleeps():
+        await asyncio.sleep(6)
+        return "done"
+
+    host = ServerlessHost(app, 1.5)
+    await host.drain()
+    failing, *others = [await client.submit(each) for each in (stuck, advances, sleeps)]
+    for _ in range(8):
+        await host.drain()
+
+    step = await failing.get()
+    assert (step.status, step.error and step.error.code) == ("failed", "invocation_too_short")
+    assert [await each.result(1) for each in others] == ["done", "done"]
+
+
 FROZEN_ONCE_IT_ANSWERS = """
 import logging, os
 from atfgraph import ServerlessHost
