@@ -5,6 +5,7 @@ import dataclasses
 import dis
 import functools
 import inspect
+import os
 import sys
 from collections import UserList, deque
 from collections.abc import Iterator, KeysView, Mapping, MappingView
@@ -76,6 +77,8 @@ class _Writer:
     def _opened(self, value: Any) -> Any:
         """A set has another order in each process, and a field at its default may be new since the last pass."""
         kind = type(value)
+        if kind is range or value is os.environ:  # One may be too long to list, and the other is the process's.
+            raise TypeError
         if isinstance(value, set | frozenset):
             return sorted(value, key=self.content)
         if isinstance(value, tuple | deque):
@@ -132,7 +135,7 @@ class _Writer:
         if hasattr(kind, "pk") or hasattr(kind, "__mapper__"):  # A stored row is the same row when it has changed.
             key = value.pk if hasattr(kind, "pk") else value._sa_instance_state.identity
             return self._attributes(value, private=False) if key is None else key
-        is_comparable = kind.__eq__ is not object.__eq__
+        is_comparable = kind.__eq__ not in (object.__eq__, Mapping.__eq__)
         if kind is SimpleNamespace or _is_own(kind, self.package):
             return self._attributes(value, private=is_comparable and kind is not SimpleNamespace)
         return _text_or_items(value) if (is_comparable or isinstance(value, tzinfo)) and not callable(value) else None

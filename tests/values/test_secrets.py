@@ -209,7 +209,7 @@ async def test_a_secret_stays_hidden_after_its_handler_has_gone(app, serve, clie
 
 
 @pytest.mark.parametrize("wrap", [str, SecretStr], ids=["marked by the schema", "marked by its type"])
-@pytest.mark.parametrize(("users", "words"), [("ab", '"user":"b"'), ("aa", "another secret")])
+@pytest.mark.parametrize(("users", "words"), [("ab", r'"b" at \$.user'), ("aa", "another secret")])
 async def test_a_replay_that_sends_another_secret_fails_without_showing_either(app, wrap, users, words):
     tokens, users = iter([f"{SECRET}-1", f"{SECRET}-2"]), iter(users)
 
